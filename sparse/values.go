@@ -1,0 +1,141 @@
+package sparse
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+)
+
+// Quantizer says how coarsely values travel.
+type Quantizer uint8
+
+const (
+	// Exact sends each value as a float32.
+	Exact Quantizer = iota
+	// Sign sends one bit a value, and the mean magnitude of them all. The values
+	// that survive pruning are of like size, so little is lost.
+	Sign
+	// Levels sends each value as a multiple of a step, entropy-coded. It suits
+	// values that were not pruned, whose sizes differ widely.
+	Levels
+)
+
+const (
+	// levelsPerRMS sets the step of Levels. Rounding then leaves 2% of the energy.
+	levelsPerRMS = 2
+	// maxExactLevels is the count up to which Levels sends exact values instead:
+	// so few cost less than the message around them.
+	maxExactLevels = 64
+)
+
+func (q Quantizer) forCount(n int) Quantizer {
+	if q == Levels && n <= maxExactLevels {
+		return Exact
+	}
+	return q
+}
+
+// appendValues encodes values, and replaces each with what a decoder will see.
+func (e *Encoder) appendValues(dst []byte, values []float32, q Quantizer) []byte {
+	switch q {
+	case Sign:
+		return appendSigns(dst, values)
+	case Levels:
+		return e.appendLevels(dst, values)
+	default:
+		for _, x := range values {
+			dst = appendFloat(dst, x)
+		}
+		return dst
+	}
+}
+
+func appendSigns(dst []byte, values []float32) []byte {
+	var sum float64
+	for _, x := range values {
+		sum += math.Abs(float64(x))
+	}
+	mean := math.Float32bits(float32(sum / float64(len(values))))
+	dst = binary.LittleEndian.AppendUint32(dst, mean)
+	for ; len(values) > 0; values = values[min(8, len(values)):] {
+		var signs uint32
+		for i, x := range values[:min(8, len(values))] {
+			sign := math.Float32bits(x) & signBit
+			signs |= sign >> (31 - i)
+			values[i] = math.Float32frombits(mean | sign)
+		}
+		dst = append(dst, byte(signs))
+	}
+	return dst
+}
+
+func (e *Encoder) appendLevels(dst []byte, values []float32) []byte {
+	var squares, largest float64
+	for _, x := range values {
+		squares += float64(x) * float64(x)
+		largest = max(largest, math.Abs(float64(x)))
+	}
+	rms := math.Sqrt(squares / float64(len(values)))
+	step := float32(max(rms/levelsPerRMS, largest/math.MaxInt8, 1e-37))
+	top := math.Floor(min(math.MaxInt8, MaxMagnitude/float64(step)))
+	e.codes = resize(e.codes, len(values))
+	for i, x := range values {
+		level := int8(max(-top, min(top, math.RoundToEven(float64(x/step)))))
+		e.codes[i], values[i] = byte(level), float32(level)*step
+	}
+	return compress(appendFloat(dst, step), e.codes)
+}
+
+func decodeValues(values []float32, data []byte, q Quantizer) error {
+	switch q {
+	case Exact:
+		if len(data) != 4*len(values) {
+			return valueSizeError(values, data)
+		}
+		for i := range values {
+			values[i] = readFloat(data[4*i:])
+		}
+	case Sign:
+		if len(data) != 4+(len(values)+7)/8 {
+			return valueSizeError(values, data)
+		}
+		mean, signs := binary.LittleEndian.Uint32(data), data[4:]
+		for i := range values {
+			values[i] = math.Float32frombits(mean ^ uint32(signs[i>>3]>>(i&7))<<31)
+		}
+		values = values[:1] // all have one magnitude
+	case Levels:
+		if len(data) < 4 {
+			return errTruncated
+		}
+		codes, err := decompress(data[4:], len(values))
+		if err != nil {
+			return err
+		}
+		if len(codes) != len(values) {
+			return valueSizeError(values, codes)
+		}
+		step := readFloat(data)
+		for i, level := range codes {
+			values[i] = float32(int8(level)) * step
+		}
+	default:
+		return fmt.Errorf("unknown value coding %d", q)
+	}
+	if !Finite(values) {
+		return ErrNotFinite
+	}
+	return nil
+}
+
+func valueSizeError(values []float32, data []byte) error {
+	return fmt.Errorf("%d bytes are the wrong size for %d values", len(data), len(values))
+}
+
+func appendFloat(dst []byte, x float32) []byte {
+	return binary.LittleEndian.AppendUint32(dst, math.Float32bits(x))
+}
+
+func readFloat(b []byte) float32 {
+	return math.Float32frombits(binary.LittleEndian.Uint32(b))
+}
