@@ -1,0 +1,158 @@
+package arrowio
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"strconv"
+
+	"github.com/apache/arrow/go/v17/arrow/flight"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+)
+
+// maxResultSize bounds a message from a server. A manifest lists every block.
+const maxResultSize = 128 << 20
+
+// Client is a connection to one server. Commands, tickets and bodies are sent as JSON.
+type Client struct {
+	conn   *grpc.ClientConn
+	flight flight.Client
+	token  string
+	meter  Meter
+}
+
+// Dial prepares a connection to host:port, in clear text if config is nil. The
+// first call opens it, and fails at once with [Unavailable] if it is refused.
+func Dial(address, token string, config *tls.Config) (*Client, error) {
+	c := &Client{token: token}
+	security := insecure.NewCredentials()
+	if config != nil {
+		security = credentials.NewTLS(config)
+	}
+	var err error
+	c.conn, err = grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(security),
+		grpc.WithContextDialer(c.dial),
+		grpc.WithStaticStreamWindowSize(windowSize),
+		grpc.WithStaticConnWindowSize(windowSize),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResultSize)),
+		grpc.WithDisableRetry(),
+	)
+	if err != nil {
+		return nil, err
+	}
+	c.flight = flight.NewClientFromConn(c.conn, nil)
+	return c, nil
+}
+
+func (c *Client) dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	metered := newMeteredConn(conn)
+	metered.chargeTo(&c.meter)
+	return metered, nil
+}
+
+// Close ends the connection and its calls.
+func (c *Client) Close() { _ = c.conn.Close() } // fails only when already closed
+
+// Meter counts the client's bytes.
+func (c *Client) Meter() *Meter { return &c.meter }
+
+func (c *Client) withHeaders(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, tokenHeader, tokenPrefix+c.token, protocolHeader, strconv.Itoa(ProtocolVersion))
+}
+
+// Act performs an action and decodes its result, unless result is nil.
+func (c *Client) Act(ctx context.Context, action string, body, result any) error {
+	data, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	in, err := c.flight.DoAction(c.withHeaders(ctx), &flight.Action{Type: action, Body: data})
+	if err != nil {
+		return fromStatus(err)
+	}
+	reply, err := in.Recv()
+	if err != nil || result == nil {
+		return fromStatus(err)
+	}
+	return Unmarshal(reply.Body, result)
+}
+
+// Put sends a command and the values in parts.
+func (c *Client) Put(ctx context.Context, command any, parts [][]float32) error {
+	descriptor, err := describe(command)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	both, err := c.flight.DoPut(c.withHeaders(ctx))
+	if err != nil {
+		return fromStatus(err)
+	}
+	err = both.Send(&flight.FlightData{FlightDescriptor: descriptor})
+	values := newValueWriter(both)
+	for i := 0; err == nil && i < len(parts); i++ {
+		err = values.Write(parts[i])
+	}
+	if err == nil {
+		err = both.CloseSend()
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return fromStatus(err)
+	}
+	if _, err := both.Recv(); !errors.Is(err, io.EOF) {
+		return fromStatus(err)
+	}
+	return nil
+}
+
+// Get reads the values that a ticket names into parts.
+func (c *Client) Get(ctx context.Context, ticket any, parts [][]float32) error {
+	data, err := json.Marshal(ticket)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	in, err := c.flight.DoGet(c.withHeaders(ctx), &flight.Ticket{Ticket: data})
+	if err != nil {
+		return fromStatus(err)
+	}
+	return newValueReader(in).ReadAll(parts...)
+}
+
+// Exchange opens a stream with a command. It lasts until ctx or the client ends.
+func (c *Client) Exchange(ctx context.Context, command any) (*Stream, error) {
+	descriptor, err := describe(command)
+	if err != nil {
+		return nil, err
+	}
+	both, err := c.flight.DoExchange(c.withHeaders(ctx))
+	if err != nil {
+		return nil, fromStatus(err)
+	}
+	if err := both.Send(&flight.FlightData{FlightDescriptor: descriptor}); err != nil && !errors.Is(err, io.EOF) {
+		return nil, fromStatus(err)
+	}
+	return newStream(both, both), nil
+}
+
+func describe(command any) (*flight.FlightDescriptor, error) {
+	data, err := json.Marshal(command)
+	return &flight.FlightDescriptor{Type: flight.DescriptorCMD, Cmd: data}, err
+}

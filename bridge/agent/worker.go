@@ -1,0 +1,179 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sparsewire/sparsewire/arrowio"
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+// bufferPeriod is how many exchanges pass between a worker's reports of its buffers.
+// They are exact and so cost 32 bits each, and training never reads their mean.
+const bufferPeriod = 8
+
+var errClosed = errors.New("the worker is closed")
+
+// Options say which worker joins, and how.
+type Options struct {
+	Rank int `json:"rank"`
+	// Attempt orders the workers that claim one rank: the higher fences the lower.
+	// Between equals, the later to join wins.
+	Attempt int64 `json:"attempt"`
+	// Quorum is how many ranks to wait for, so that a short job's first worker does
+	// not finish alone. After QuorumWait seconds the worker starts without them.
+	Quorum     int     `json:"quorum"`
+	QuorumWait float64 `json:"quorum_wait"`
+}
+
+// Worker exchanges one worker's weights through a staging vector, which it and
+// its caller hold in turn:
+//
+//	write the weights to staging, Push    the worker holds it; training goes on
+//	Settled is closed, or Collect         the caller holds it again
+//	add staging to the weights
+//
+// After an error the worker is of no further use, and a new one may take its rank.
+type Worker struct {
+	ticket Ticket
+	links  []*link
+	ctx    context.Context //nolint:containedctx // Bounds the streams, which outlive each call.
+	cancel context.CancelCauseFunc
+
+	position sparkjob.Position
+	seq      uint64
+	hurry    chan struct{} // closed by Collect
+	settled  chan struct{} // nil unless an exchange is under way
+	err      error
+}
+
+// Join enters a job. staging holds the worker's flat vector, and when Join
+// returns, the published centre. A worker that has the job's initial values
+// downloads only what has changed since. The worker ends with ctx or Close.
+func Join(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging []float32, options Options) (*Worker, error) {
+	if err := errors.Join(ticket.Settings.Validate(), layout.Validate(), checkLen(staging, layout)); err != nil {
+		return nil, err
+	}
+	if len(ticket.Servers) != ticket.Settings.Shards {
+		return nil, fmt.Errorf("the ticket names %d servers for %d shards", len(ticket.Servers), ticket.Settings.Shards)
+	}
+	w := &Worker{ticket: ticket}
+	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	hello := sparkjob.Hello{Job: ticket.Job, LayoutDigest: layout.Digest()}
+	hello.Rank, hello.Attempt, hello.Session = options.Rank, options.Attempt, rand.Text()[:12]
+	for i, shard := range layout.Split(len(ticket.Servers)) {
+		hello.Shard = i
+		w.links = append(w.links, newLink(w.ctx, ticket, hello, shard, staging))
+	}
+
+	quorumDeadline := time.Now().Add(time.Duration(options.QuorumWait * float64(time.Second)))
+	w.start(func(ctx context.Context, l *link) error {
+		return l.join(ctx, options.Quorum, quorumDeadline)
+	})
+	if err := w.await(ticket.Settings.Deadline()+time.Until(quorumDeadline), "join"); err != nil {
+		w.Close()
+		return nil, explainMismatch(ctx, ticket, layout, err)
+	}
+	w.position = w.links[0].position
+	w.Stage()
+	return w, nil
+}
+
+// explainMismatch names the tensor that differs, where the server saw only digests.
+func explainMismatch(ctx context.Context, ticket Ticket, layout sparkjob.Layout, err error) error {
+	var manifest sparkjob.Manifest
+	if arrowio.Is(err, arrowio.Mismatch) && ticket.act(ctx, 0, sparkjob.ActionDescribe, sparkjob.Request{Job: ticket.Job}, &manifest) == nil {
+		if difference := manifest.Layout.Match(layout); difference != nil {
+			return difference
+		}
+	}
+	return err
+}
+
+// Position returns how far earlier workers had brought this rank.
+func (w *Worker) Position() sparkjob.Position { return w.position }
+
+// Stopped reports whether the job has stopped early. Like Stage, it must not be
+// called while an exchange is under way.
+func (w *Worker) Stopped() bool { return w.links[0].state.Stop }
+
+// Stage writes the replica of the published centre to staging.
+func (w *Worker) Stage() {
+	for _, l := range w.links {
+		l.replica.Stage()
+	}
+}
+
+// Push starts an exchange of the weights in staging, and returns at once. The last
+// push hands over all that is left and ends the worker's part in the job.
+// Collect must follow before the next Push.
+func (w *Worker) Push(report sparkjob.Report, last bool) {
+	if w.settled != nil {
+		panic("agent: Push before Collect")
+	}
+	w.seq++
+	header := sparkjob.Push{Seq: w.seq, Last: last, Report: report}
+	buffers := last || report.EpochEnd != nil || w.seq%bufferPeriod == 1
+	hurry := make(chan struct{})
+	w.hurry = hurry
+	w.start(func(ctx context.Context, l *link) error { return l.exchange(ctx, header, buffers, hurry) })
+}
+
+// Settled is closed once the exchange has run its course: Collect will not wait.
+func (w *Worker) Settled() <-chan struct{} { return w.settled }
+
+// Collect ends the exchange, and leaves in staging the correction to add to the
+// weights. It waits for the push to be acknowledged, but takes whatever has been
+// published by then. In lockstep it waits for the round.
+func (w *Worker) Collect() error {
+	if w.settled == nil {
+		panic("agent: Collect before Push")
+	}
+	close(w.hurry)
+	return w.await(w.ticket.Settings.Deadline(), "exchange")
+}
+
+// start runs f on every link in the background.
+func (w *Worker) start(f func(context.Context, *link) error) {
+	settled := make(chan struct{})
+	w.settled = settled
+	go func() {
+		defer close(settled)
+		if w.err != nil {
+			return
+		}
+		w.err = w.ticket.eachServer(w.ctx, func(ctx context.Context, shard int) error {
+			l := w.links[shard]
+			err := describeFailure(w.ticket.Servers[shard], l.shard.Explain(f(ctx, l)))
+			if err != nil {
+				w.cancel(err) // frees the links that are blocked on a socket
+			}
+			return context.Cause(w.ctx)
+		})
+	}()
+}
+
+func (w *Worker) await(limit time.Duration, what string) error {
+	timer := time.AfterFunc(limit, func() {
+		w.cancel(fmt.Errorf("%w: the %s with %v took over %v; a server or, under a staleness bound, another worker is stuck",
+			ErrUnreachable, what, w.ticket.Servers, limit.Round(time.Millisecond)))
+	})
+	defer timer.Stop()
+	<-w.settled
+	w.settled = nil
+	return w.err
+}
+
+// Close drops the worker's connections. What it has not pushed is lost.
+func (w *Worker) Close() {
+	w.cancel(errClosed)
+	if w.settled != nil {
+		<-w.settled
+	}
+	for _, l := range w.links {
+		l.conn.close()
+	}
+}

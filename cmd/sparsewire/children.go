@@ -1,0 +1,48 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sparsewire/sparsewire/internal/control"
+	"github.com/sparsewire/sparsewire/internal/lifeline"
+	"github.com/sparsewire/sparsewire/internal/private"
+)
+
+// This file holds the hidden commands, which only Sparsewire itself starts.
+
+func newAgent() *cobra.Command {
+	var parent, stagingFD int
+	cmd := &cobra.Command{
+		Use:    "agent",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			signal.Ignore(syscall.SIGPIPE) // a dead owner must not keep the agent from cleaning up
+			ctx, cancel := lifeline.WithParent(cmd.Context(), parent)
+			defer cancel()
+			var staging *os.File
+			if stagingFD >= 0 {
+				staging = os.NewFile(uintptr(stagingFD), "staging")
+			}
+			return control.Run(ctx, os.Stdin, os.Stdout, staging)
+		},
+	}
+	cmd.Flags().IntVar(&parent, "parent", os.Getppid(), "exit when this process is no longer the parent")
+	cmd.Flags().IntVar(&stagingFD, "staging", -1, "inherited descriptor of the staging file")
+	return cmd
+}
+
+func newPrivateServer() *cobra.Command {
+	return &cobra.Command{
+		Use:    private.Command,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return private.Serve(cmd.Context(), os.Stdin, os.Stdout)
+		},
+	}
+}

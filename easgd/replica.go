@@ -1,0 +1,133 @@
+package easgd
+
+import (
+	"slices"
+
+	"github.com/sparsewire/sparsewire/sparse"
+)
+
+// Replica is a worker's side of one shard. It belongs to one goroutine at a time.
+//
+// It never touches the weights that are being trained. It works on a staging
+// copy x: the worker writes its weights there, and Push turns them into the
+// correction that the worker owes them, to which Receive and Release add. Training goes on
+// meanwhile, and the worker adds the correction when it suits.
+type Replica struct {
+	rule   Rule
+	blocks []Block
+	x, r   [][]float32
+	differ *differ
+	a      float32 // what the push in progress takes from x at once
+	held   []heldPush
+	spare  []byte // storage of a released push
+	v      sparse.Vector
+}
+
+// heldPush is a follower's q, which stays in its weights until version due has
+// carried it back. Taking it out sooner would have the worker learn it a second
+// time and send it again, which makes a slow link unstable.
+type heldPush struct {
+	run []byte
+	due uint64
+}
+
+// NewReplica starts from the weights now in x, which has one slice a block and
+// is the staging copy from then on.
+func NewReplica(rule Rule, blocks []Block, x [][]float32) *Replica {
+	r := &Replica{rule: rule, blocks: blocks, x: x, r: clone(x)}
+	r.differ = newDiffer(blocks, r.x, r.r, func(id int, q *sparse.Vector) {
+		clear(r.x[id])
+		if !rule.Follow {
+			q.AddTo(r.x[id], -r.a)
+		}
+	})
+	return r
+}
+
+// Digest identifies the replica's values; compare [Center.InitialDigest].
+func (r *Replica) Digest() string { return digest(r.r) }
+
+// Push encodes q for a job of so many live workers. It leaves -a*q in x or, for a
+// follower, zeros until Release. The update is valid until the next Push.
+func (r *Replica) Push(workers int, last bool) (Update, error) {
+	for _, h := range r.held {
+		r.subtract(h) // sent already
+	}
+	r.a, _ = r.rule.rates(workers, last)
+	q, err := r.differ.encode(r.rule.push(countWeights(r.blocks), last))
+	if err == nil && r.rule.Follow {
+		h := heldPush{run: r.spare[:0]}
+		for _, run := range q {
+			h.run = append(h.run, run...)
+		}
+		r.held, r.spare = append(r.held, h), nil
+	}
+	return q, err
+}
+
+// Release ends an exchange. due is the first version that takes its push into
+// account, and version is the replica's. It adds -q to x for each of a follower's
+// pushes that has now been published.
+func (r *Replica) Release(due, version uint64) {
+	if len(r.held) > 0 {
+		r.held[len(r.held)-1].due = due
+	}
+	for len(r.held) > 0 && r.held[0].due <= version {
+		r.subtract(r.held[0])
+		r.spare, r.held = r.held[0].run, slices.Delete(r.held, 0, 1)
+	}
+}
+
+func (r *Replica) subtract(h heldPush) {
+	_ = Update{h.run}.Each(len(r.blocks), func(id int, body []byte) error { // our own encoding
+		err := sparse.Decode(&r.v, body, r.blocks[id].Len)
+		r.v.AddTo(r.x[id], -1)
+		return err
+	})
+}
+
+// AppendBuffers adds to a push the buffers in x that have changed since they last travelled.
+func (r *Replica) AppendBuffers(push Update) (Update, error) {
+	return appendWhole(push, r.differ.stripes, func(id int) []float32 {
+		if !r.blocks[id].Buffer || slices.Equal(r.x[id], r.r[id]) {
+			return nil
+		}
+		copy(r.r[id], r.x[id])
+		return r.r[id]
+	})
+}
+
+// Receive replays publications, or takes a snapshot's values as they are. Under a
+// rule that follows, it also adds the move to x, which must hold a correction.
+// After an error the replica is of no further use.
+func (r *Replica) Receive(u Update, snapshot bool) error {
+	return u.Each(len(r.blocks), func(id int, body []byte) error {
+		x, replica, d := r.x[id], r.r[id], &r.v
+		whole := snapshot || r.blocks[id].Buffer
+		if err := decode(d, body, len(replica), whole); err != nil {
+			return err
+		}
+		follow := r.rule.Follow && !r.blocks[id].Buffer
+		if whole {
+			if follow {
+				for i, p := range d.Values {
+					x[i] += p - replica[i]
+				}
+			}
+			copy(replica, d.Values)
+			return nil
+		}
+		d.AddTo(replica, 1)
+		if follow {
+			d.AddTo(x, 1)
+		}
+		return nil
+	})
+}
+
+// Stage overwrites x with the replica's values.
+func (r *Replica) Stage() {
+	for id, x := range r.x {
+		copy(x, r.r[id])
+	}
+}

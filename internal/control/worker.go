@@ -1,0 +1,41 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/sparkjob"
+	"github.com/sparsewire/sparsewire/sparse"
+)
+
+// opHurry asks for the answer to a push as soon as possible. It has none of its own.
+const opHurry = "hurry"
+
+type workerState struct {
+	sparkjob.Position
+	Stop bool `json:"stop"`
+}
+
+func (p *process) join(ctx context.Context, c command) (_ any, err error) {
+	if p.worker, err = agent.Join(ctx, c.Ticket, c.Layout, p.staging, c.Options); err != nil {
+		return nil, err
+	}
+	p.rank = c.Options.Rank
+	return workerState{p.worker.Position(), p.worker.Stopped()}, nil
+}
+
+// push answers when the staging file holds the correction.
+func (p *process) push(c command) (any, error) {
+	p.worker.Push(c.Report, c.Last)
+	select {
+	case <-p.worker.Settled():
+	case <-p.commands: // only a hurry may come before the answer
+	}
+	err := p.worker.Collect()
+	if errors.Is(err, sparse.ErrNotFinite) {
+		err = fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", p.rank, err)
+	}
+	return workerState{Stop: p.worker.Stopped()}, err
+}

@@ -1,0 +1,54 @@
+package private
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/sparsewire/sparsewire/arrowio"
+	"github.com/sparsewire/sparsewire/bridge/server"
+)
+
+// Serve is the life of a private server's process.
+func Serve(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
+	var o order
+	if err := json.NewDecoder(stdin).Decode(&o); err != nil {
+		return err
+	}
+	config, err := arrowio.ServerTLS(o.Certificate, o.Key)
+	if err != nil {
+		return err
+	}
+	listener, err := listen(ctx, o.Address)
+	if err != nil {
+		return json.NewEncoder(stdout).Encode(answer{Error: err.Error()})
+	}
+	if err := json.NewEncoder(stdout).Encode(answer{Port: listener.Addr().(*net.TCPAddr).Port}); err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, stdin)
+	}()
+	// Standard error is the user's terminal or notebook, so only trouble is logged.
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	return server.Serve(ctx, listener, server.Config{Token: o.Token, TLS: config, Log: log})
+}
+
+func listen(ctx context.Context, a Address) (l net.Listener, err error) {
+	host := cmp.Or(a.Bind, a.Host)
+	for port := a.Ports[0]; port <= a.Ports[1]; port++ {
+		if l, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
+			return l, nil
+		}
+	}
+	return nil, fmt.Errorf("%w; set host or port to an address of this machine that is free", err)
+}

@@ -1,0 +1,203 @@
+package sparkjob
+
+import (
+	"errors"
+	"math"
+)
+
+// MaxEpochs bounds a job's history.
+const MaxEpochs = 100_000
+
+// Report is what a worker says of its training with a push.
+type Report struct {
+	// Steps and Samples count the work since its previous push.
+	Steps   int64 `json:"steps,omitempty"`
+	Samples int64 `json:"samples,omitempty"`
+	// Loss is the mean over those steps.
+	Loss *float32 `json:"loss,omitempty"`
+	// Planned is how many steps it means to take in all, if it knows. It is sent once.
+	Planned int64 `json:"planned,omitempty"`
+	// EpochEnd is set if an epoch ends with this push.
+	EpochEnd *EpochEnd `json:"epoch_end,omitempty"`
+}
+
+// EpochEnd is a worker's validation result. Without validation rows it is zero.
+type EpochEnd struct {
+	Loss   float64 `json:"validation_loss,omitempty"`
+	Weight float64 `json:"validation_weight,omitempty"`
+}
+
+// Validate refuses figures that would spoil the job's totals.
+func (r Report) Validate() error {
+	const most = 1 << 40
+	if min(r.Steps, r.Samples, r.Planned) < 0 || max(r.Steps, r.Samples, r.Planned) > most {
+		return errors.New("steps, samples and planned must be from 0 to 2^40")
+	}
+	if e := r.EpochEnd; e != nil && !(e.Weight >= 0 && e.Weight <= 1e30 && math.Abs(e.Loss) <= 1e30) {
+		return errors.New("the validation loss and weight must be within 1e30, and the weight not negative")
+	}
+	return nil
+}
+
+// Position is how far one rank has come, over all the workers that held it.
+type Position struct {
+	Steps  int64 `json:"steps"`
+	Epochs int   `json:"epochs"`
+}
+
+// Epoch is one line of a job's history: each worker's nth pass over its own rows.
+type Epoch struct {
+	Epoch          int      `json:"epoch"` // from 1
+	Samples        int64    `json:"samples"`
+	Loss           *float64 `json:"loss"`
+	ValidationLoss *float64 `json:"validation_loss"`
+	// Seconds is the time from the job's start until the last worker ended the epoch.
+	Seconds float64 `json:"seconds"`
+}
+
+// Totals sum up a job's training so far.
+type Totals struct {
+	Exchanges int64 `json:"exchanges"`
+	Steps     int64 `json:"steps"`
+	Planned   int64 `json:"planned"`
+	Samples   int64 `json:"samples"`
+	// Loss is the mean of each worker's latest.
+	Loss *float64 `json:"loss"`
+	// BestEpoch has the lowest validation loss; it is 0 before there is one.
+	BestEpoch int `json:"best_epoch"`
+	// Stopped is set once patience has run out.
+	Stopped bool `json:"stopped"`
+}
+
+// Progress gathers the workers' reports into a history, and decides on early stopping.
+type Progress struct {
+	patience *int
+	ranks    []rankProgress
+	open     []epochSums // epochs that some worker has yet to end
+	history  []Epoch
+	totals   Totals
+}
+
+type rankProgress struct {
+	Position
+	planned  int64
+	loss     *float32
+	finished bool
+}
+
+type epochSums struct {
+	samples          int64
+	loss, validation mean
+}
+
+// NewProgress returns a job that has done nothing.
+func NewProgress(s Settings) *Progress {
+	return &Progress{patience: s.Patience, ranks: make([]rankProgress, s.Workers)}
+}
+
+// Record adds a report that came so many seconds into the job. It returns whether
+// the centre as it is now should be kept as the best.
+func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep bool) {
+	w := &p.ranks[rank]
+	w.Steps += r.Steps
+	w.finished = last
+	p.totals.Exchanges++
+	p.totals.Steps += r.Steps
+	p.totals.Samples += r.Samples
+	if r.Planned > 0 {
+		p.totals.Planned += r.Planned - w.planned
+		w.planned = r.Planned
+	}
+	if r.Loss != nil {
+		w.loss = r.Loss
+	}
+	if i := w.Epochs - len(p.history); i >= 0 && w.Epochs < MaxEpochs {
+		for i >= len(p.open) {
+			p.open = append(p.open, epochSums{})
+		}
+		p.open[i].add(r)
+	}
+	if r.EpochEnd != nil {
+		w.Epochs++
+	}
+	if r.EpochEnd == nil && !last {
+		return false
+	}
+	for len(p.open) > 0 && !p.totals.Stopped && p.ended(len(p.history)+1) {
+		keep = p.closeEpoch(seconds) || keep
+	}
+	return keep
+}
+
+// ended reports whether some rank has ended an epoch, and no other is still to.
+func (p *Progress) ended(epoch int) bool {
+	some := false
+	for _, w := range p.ranks {
+		if w.Epochs < epoch && !w.finished {
+			return false
+		}
+		some = some || w.Epochs >= epoch
+	}
+	return some
+}
+
+func (p *Progress) closeEpoch(seconds float64) (keep bool) {
+	sums := p.open[0]
+	e := Epoch{len(p.history) + 1, sums.samples, sums.loss.value(), sums.validation.value(), seconds}
+	p.open, p.history = p.open[1:], append(p.history, e)
+	if e.ValidationLoss == nil {
+		return false
+	}
+	if best := p.totals.BestEpoch; best == 0 || *e.ValidationLoss < *p.history[best-1].ValidationLoss {
+		p.totals.BestEpoch = e.Epoch
+		return p.patience != nil
+	}
+	p.totals.Stopped = p.patience != nil && e.Epoch-p.totals.BestEpoch >= *p.patience
+	return false
+}
+
+// Position returns where a worker that takes over a rank should go on from.
+func (p *Progress) Position(rank int) Position { return p.ranks[rank].Position }
+
+// Stopped reports whether patience has run out.
+func (p *Progress) Stopped() bool { return p.totals.Stopped }
+
+// History returns the epochs that have ended. Later calls only append to it.
+func (p *Progress) History() []Epoch { return p.history }
+
+// Totals returns the job's figures so far.
+func (p *Progress) Totals() Totals {
+	var loss mean
+	for _, w := range p.ranks {
+		if w.loss != nil {
+			loss.add(float64(*w.loss), 1)
+		}
+	}
+	totals := p.totals
+	totals.Loss = loss.value()
+	return totals
+}
+
+func (s *epochSums) add(r Report) {
+	s.samples += r.Samples
+	if r.Loss != nil {
+		s.loss.add(float64(*r.Loss), float64(r.Steps))
+	}
+	if r.EpochEnd != nil {
+		s.validation.add(r.EpochEnd.Loss, r.EpochEnd.Weight)
+	}
+}
+
+type mean struct{ sum, weight float64 }
+
+func (m *mean) add(x, weight float64) {
+	m.sum += x * weight
+	m.weight += weight
+}
+
+func (m *mean) value() *float64 {
+	if m.weight == 0 {
+		return nil
+	}
+	return new(m.sum / m.weight)
+}

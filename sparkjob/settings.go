@@ -1,0 +1,129 @@
+// Package sparkjob is a training job as pure state: its [Settings], the [Layout]
+// of its tensors and their division into shards, its [Members] and its
+// [Progress]. It has no I/O and no clock, and its types are not safe for
+// concurrent use.
+//
+// Settings are checked here and nowhere else, so every client words its errors alike.
+package sparkjob
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/sparsewire/sparsewire/easgd"
+)
+
+// The names of the rules.
+const (
+	RuleFollow = "follow"
+	RulePruned = "pruned"
+	RuleEASGD  = "easgd"
+)
+
+// Limits on a job's size.
+const (
+	MaxWorkers = 10_000
+	MaxShards  = 256
+)
+
+// Settings are what a user chooses about the exchange. In JSON, an absent or null
+// field takes its default.
+type Settings struct {
+	Workers int    `json:"workers"`
+	Rule    string `json:"rule"`
+	// Period is the number of local steps between exchanges.
+	Period int `json:"period"`
+	// Density is the share of the weights that a push carries. Nil is the rule's own.
+	Density *float64 `json:"density"`
+	// Staleness is how many exchanges a worker may be ahead of the slowest. Nil is
+	// no bound, and 0 is lockstep.
+	Staleness *int `json:"staleness"`
+	Shards    int  `json:"shards"`
+	// Patience is how many epochs may pass without a new best validation loss
+	// before the job stops. Nil never stops it.
+	Patience *int `json:"patience"`
+	// Timeout, in seconds, bounds each wait for a server or for other workers.
+	Timeout float64 `json:"timeout"`
+}
+
+// DefaultSettings are those of a job with one worker.
+func DefaultSettings() Settings {
+	return Settings{Workers: 1, Rule: RuleFollow, Period: 8, Shards: 1, Timeout: 300}
+}
+
+var defaultDensity = map[string]float64{RuleFollow: 0.02, RulePruned: 0.25, RuleEASGD: 1}
+
+// UnmarshalJSON fills in the defaults, and names a setting that is unknown or of the wrong type.
+func (s *Settings) UnmarshalJSON(data []byte) error {
+	type plain Settings
+	*s = DefaultSettings()
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode((*plain)(s))
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		want := map[reflect.Kind]string{reflect.Int: "a whole number", reflect.Float64: "a number", reflect.String: "a string"}
+		if kind, ok := want[wrong.Type.Kind()]; ok {
+			return fmt.Errorf("%s must be %s, got %s", wrong.Field, kind, wrong.Value)
+		}
+	}
+	if err != nil {
+		return errors.New(strings.Replace(err.Error(), "json: unknown field", "unknown setting", 1))
+	}
+	return nil
+}
+
+// Validate names the first setting that is out of range.
+func (s Settings) Validate() error {
+	_, known := defaultDensity[s.Rule]
+	switch {
+	case s.Workers < 1 || s.Workers > MaxWorkers:
+		return fmt.Errorf("workers must be from 1 to %d, got %d", MaxWorkers, s.Workers)
+	case !known:
+		return fmt.Errorf("rule must be %q, %q or %q, got %q", RuleFollow, RulePruned, RuleEASGD, s.Rule)
+	case s.Period < 1:
+		return fmt.Errorf("period must be at least 1, got %d", s.Period)
+	case !(s.density() > 0 && s.density() <= 1):
+		return fmt.Errorf("density must be above 0 and at most 1, got %g", s.density())
+	case s.Rule == RuleEASGD && s.density() != 1:
+		return fmt.Errorf("density is %g, but rule %q is dense: leave density out, or use rule %q", s.density(), RuleEASGD, RulePruned)
+	case s.Staleness != nil && *s.Staleness < 0:
+		return fmt.Errorf("staleness must be at least 0, got %d", *s.Staleness)
+	case s.Shards < 1 || s.Shards > MaxShards:
+		return fmt.Errorf("shards must be from 1 to %d, got %d", MaxShards, s.Shards)
+	case s.Patience != nil && *s.Patience < 1:
+		return fmt.Errorf("patience must be at least 1, got %d", *s.Patience)
+	case !(s.Timeout > 0 && s.Timeout <= 1e6):
+		return fmt.Errorf("timeout must be above 0 and at most 1000000 seconds, got %g", s.Timeout)
+	}
+	return nil
+}
+
+func (s Settings) density() float64 {
+	if s.Density == nil {
+		return defaultDensity[s.Rule]
+	}
+	return *s.Density
+}
+
+// Lockstep reports whether workers exchange in rounds and wait for each to end.
+func (s Settings) Lockstep() bool {
+	return s.Staleness != nil && *s.Staleness == 0
+}
+
+// Deadline is Timeout as a duration.
+func (s Settings) Deadline() time.Duration {
+	return time.Duration(s.Timeout * float64(time.Second))
+}
+
+// ExchangeRule returns the preset that the settings name.
+func (s Settings) ExchangeRule() easgd.Rule {
+	if s.Rule == RuleFollow {
+		return easgd.Follow(s.density())
+	}
+	return easgd.Elastic(s.density())
+}

@@ -1,0 +1,98 @@
+package sparkjob
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sparsewire/sparsewire/easgd"
+	"github.com/sparsewire/sparsewire/sparse"
+)
+
+// minSlice is the fewest values worth giving to each shard. A smaller slice of a
+// tensor would spend more on block headers than it gains in balance.
+const minSlice = 256
+
+// Span is where one block lies in the model.
+type Span struct {
+	Tensor string `json:"tensor"`
+	Offset int    `json:"offset"` // in the model's flat vector
+	Len    int    `json:"length"`
+	Buffer bool   `json:"buffer"`
+}
+
+// Shard is one server's part of a model, as spans in the order of their block ids.
+type Shard []Span
+
+// Split divides a layout among n shards.
+//
+// Every large tensor is sliced over all of them. Tensors differ widely in how fast
+// they change, so this gives each shard a like sample of the model, and each can
+// prune on its own. A small tensor goes whole to the shard that has least.
+func (l Layout) Split(n int) []Shard {
+	shards, sizes := make([]Shard, n), make([]int, n)
+	give := func(shard int, t Tensor, from, to int) {
+		sizes[shard] += to - from
+		for ; from < to; from += sparse.MaxBlockLen {
+			shards[shard] = append(shards[shard], Span{t.Name, from, min(to-from, sparse.MaxBlockLen), t.Kind == Buffer})
+		}
+	}
+	offset := 0
+	for _, t := range l {
+		if size := t.Len(); size < n*minSlice {
+			give(slices.Index(sizes, slices.Min(sizes)), t, offset, offset+size)
+		} else {
+			for i := range n {
+				give(i, t, offset+size*i/n, offset+size*(i+1)/n)
+			}
+		}
+		offset += t.Len()
+	}
+	return shards
+}
+
+// Len returns the number of values in the shard.
+func (s Shard) Len() int {
+	n := 0
+	for _, span := range s {
+		n += span.Len
+	}
+	return n
+}
+
+// Weights returns how many of the shard's values are trained.
+func (s Shard) Weights() int {
+	n := 0
+	for _, span := range s {
+		if !span.Buffer {
+			n += span.Len
+		}
+	}
+	return n
+}
+
+// Blocks describes the shard to the exchange rule.
+func (s Shard) Blocks() []easgd.Block {
+	blocks := make([]easgd.Block, len(s))
+	for id, span := range s {
+		blocks[id] = easgd.Block{Len: span.Len, Buffer: span.Buffer}
+	}
+	return blocks
+}
+
+// View returns the shard's blocks within a model's flat vector, without copying.
+func (s Shard) View(flat []float32) [][]float32 {
+	parts := make([][]float32, len(s))
+	for id, span := range s {
+		parts[id] = flat[span.Offset : span.Offset+span.Len]
+	}
+	return parts
+}
+
+// Explain names the tensor in an error that names only a block.
+func (s Shard) Explain(err error) error {
+	if block, ok := errors.AsType[*easgd.BlockError](err); ok {
+		return fmt.Errorf("tensor %q: %w", s[block.Block].Tensor, block.Err)
+	}
+	return err
+}
