@@ -18,9 +18,9 @@ const (
 	Unauthenticated = Kind(codes.Unauthenticated)
 	Denied          = Kind(codes.PermissionDenied)
 	NotFound        = Kind(codes.NotFound)
-	Exists          = Kind(codes.AlreadyExists)
+	Exists          = Kind(codes.AlreadyExists)      // another job has the name, or a newer worker the rank
 	Mismatch        = Kind(codes.FailedPrecondition) // another layout, shard or protocol version
-	Aborted         = Kind(codes.Aborted)            // the worker was fenced, or the job has ended
+	Aborted         = Kind(codes.Aborted)            // the job has ended
 	TooLarge        = Kind(codes.ResourceExhausted)
 	Timeout         = Kind(codes.DeadlineExceeded)
 	Unavailable     = Kind(codes.Unavailable) // the only kind worth retrying

@@ -59,7 +59,11 @@ func (g *guard) next() (batch, []byte, error) {
 	if len(message.DataHeader) == 0 {
 		return batch{}, message.AppMetadata, nil
 	}
+	isSchema := !g.sawSchema
 	b, err := g.check(message.DataHeader, message.DataBody)
+	if isSchema {
+		return b, nil, err // Arrow's Go writer repeats the first batch's metadata here
+	}
 	return b, message.AppMetadata, err
 }
 

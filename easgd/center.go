@@ -25,8 +25,8 @@ type Center struct {
 	c       [][]float32
 	buffers []bufferMean
 
-	publishing sync.Mutex // guards what follows; taken before any block's lock
-	p          [][]float32
+	publishing sync.Mutex  // guards what follows; taken before any block's lock
+	p          [][]float32 // written under the block's lock too, so either lock allows reading
 	differ     *differ
 	log        publicationLog
 	snapshot   Update // of the current version, once someone has needed it
@@ -77,18 +77,21 @@ func (c *Center) Decode(u Update) (*Push, error) {
 	return push, nil
 }
 
-// Apply adds b*q to the centre for worker rank, one of so many, and uses up push.
-func (c *Center) Apply(push *Push, rank, workers int, last bool) {
-	_, b := c.rule.rates(workers, last)
+// Apply adds b*q to the centre, and uses up push.
+func (c *Center) Apply(push *Push, from Origin) {
+	b, amplified := c.rule.rate(from)
 	for id := range push.vectors {
 		q := &push.vectors[id]
 		if len(q.Values) == 0 {
 			continue
 		}
 		c.locks[id].Lock()
-		if c.blocks[id].Buffer {
-			c.buffers[id].update(c.c[id], rank, q.Values, c.Version())
-		} else {
+		switch {
+		case c.blocks[id].Buffer:
+			c.buffers[id].update(c.c[id], from.Rank, q.Values, c.Version())
+		case amplified:
+			addClipped(c.c[id], c.p[id], q, b)
+		default:
 			q.AddTo(c.c[id], b)
 		}
 		c.locks[id].Unlock()

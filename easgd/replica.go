@@ -17,7 +17,7 @@ type Replica struct {
 	blocks []Block
 	x, r   [][]float32
 	differ *differ
-	a      float32 // what the push in progress takes from x at once
+	a      float32 // of the elastic push in progress
 	held   []heldPush
 	spare  []byte // storage of a released push
 	v      sparse.Vector
@@ -53,7 +53,7 @@ func (r *Replica) Push(workers int, last bool) (Update, error) {
 	for _, h := range r.held {
 		r.subtract(h) // sent already
 	}
-	r.a, _ = r.rule.rates(workers, last)
+	r.a, _ = r.rule.rate(Origin{Workers: workers})
 	q, err := r.differ.encode(r.rule.push(countWeights(r.blocks), last))
 	if err == nil && r.rule.Follow {
 		h := heldPush{run: r.spare[:0]}

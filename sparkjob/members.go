@@ -31,7 +31,7 @@ type Member struct {
 	live     bool // connected, and not past its last push
 	finished bool
 	clock    int // pushes, on a scale shared by all members
-	peers    int // the most workers that were live at once with it, itself included
+	peers    int // the most workers that trained at once with it, itself included
 }
 
 // Members tracks who takes part in a job on one shard, and paces them.
@@ -76,11 +76,6 @@ func (m *Members) Join(id Identity, resume bool) (*Member, error) {
 	}
 	member.live = true
 	m.live++
-	for _, other := range m.ranks {
-		if other != nil && other.live {
-			other.peers = max(other.peers, m.live)
-		}
-	}
 	return member, nil
 }
 
@@ -92,9 +87,10 @@ func (m *Members) Leave(member *Member) {
 	}
 }
 
-// Admit decides on push number seq. It returns the number of workers that the
+// Admit decides on a push. It returns the number of workers that the
 // push is one of, or 0 for a repeat of a push that was admitted before.
-func (m *Members) Admit(member *Member, seq uint64, last bool) (workers int, err error) {
+func (m *Members) Admit(member *Member, push Push) (workers int, err error) {
+	seq := push.Seq
 	switch {
 	case m.ranks[member.Rank] != member:
 		return 0, ErrFenced
@@ -105,10 +101,17 @@ func (m *Members) Admit(member *Member, seq uint64, last bool) (workers int, err
 	case seq != member.admitted+1:
 		return 0, fmt.Errorf("push %d is out of sequence: the next is %d", seq, member.admitted+1)
 	}
-	member.admitted, member.finished = seq, last
-	if last {
+	member.admitted, member.finished = seq, push.Last
+	if push.Steps > 0 || !push.Last { // a worker that had no rows is nobody's peer
+		for _, other := range m.ranks {
+			if other != nil && other.live {
+				other.peers = max(other.peers, m.live)
+			}
+		}
+	}
+	if push.Last {
 		// Workers end one after another, but each hands over its share of the same mean.
-		return member.peers, nil
+		return max(1, member.peers), nil
 	}
 	return max(1, m.live), nil
 }

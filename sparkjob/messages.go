@@ -79,8 +79,10 @@ type Hello struct {
 
 // Push heads a worker's update.
 type Push struct {
-	Seq  uint64 `json:"seq"`
-	Last bool   `json:"last,omitempty"`
+	Seq uint64 `json:"seq"`
+	// Version is that of the replica which the update is relative to.
+	Version uint64 `json:"version"`
+	Last    bool   `json:"last,omitempty"`
 	Report
 }
 
@@ -128,7 +130,7 @@ type Status struct {
 	Totals
 	// Traffic is counted at the workers' sockets, TLS and start-up included.
 	Traffic
-	// DenseBytes is computed: the float32 weights once each way for every exchange.
+	// DenseBytes is computed: what rule easgd would have sent, without framing.
 	DenseBytes int64 `json:"dense_bytes"`
 	// Failure says why the job was aborted.
 	Failure string  `json:"failure,omitempty"`

@@ -66,7 +66,7 @@ type Totals struct {
 	// BestEpoch has the lowest validation loss; it is 0 before there is one.
 	BestEpoch int `json:"best_epoch"`
 	// Stopped is set once patience has run out.
-	Stopped bool `json:"stopped"`
+	Stopped bool `json:"stopped_early"`
 }
 
 // Progress gathers the workers' reports into a history, and decides on early stopping.

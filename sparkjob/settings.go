@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"strings"
 	"time"
@@ -36,8 +37,8 @@ const (
 type Settings struct {
 	Workers int    `json:"workers"`
 	Rule    string `json:"rule"`
-	// Period is the number of local steps between exchanges.
-	Period int `json:"period"`
+	// Period is the number of local steps between exchanges. Nil is the rule's own.
+	Period *int `json:"period"`
 	// Density is the share of the weights that a push carries. Nil is the rule's own.
 	Density *float64 `json:"density"`
 	// Staleness is how many exchanges a worker may be ahead of the slowest. Nil is
@@ -53,10 +54,15 @@ type Settings struct {
 
 // DefaultSettings are those of a job with one worker.
 func DefaultSettings() Settings {
-	return Settings{Workers: 1, Rule: RuleFollow, Period: 8, Shards: 1, Timeout: 300}
+	return Settings{Workers: 1, Rule: RuleFollow, Shards: 1, Timeout: 300}
 }
 
-var defaultDensity = map[string]float64{RuleFollow: 0.02, RulePruned: 0.25, RuleEASGD: 1}
+type preset struct {
+	period  int
+	density float64
+}
+
+var presets = map[string]preset{RuleFollow: {24, 0.08}, RulePruned: {8, 0.25}, RuleEASGD: {8, 1}}
 
 // UnmarshalJSON fills in the defaults, and names a setting that is unknown or of the wrong type.
 func (s *Settings) UnmarshalJSON(data []byte) error {
@@ -79,14 +85,14 @@ func (s *Settings) UnmarshalJSON(data []byte) error {
 
 // Validate names the first setting that is out of range.
 func (s Settings) Validate() error {
-	_, known := defaultDensity[s.Rule]
+	_, known := presets[s.Rule]
 	switch {
 	case s.Workers < 1 || s.Workers > MaxWorkers:
 		return fmt.Errorf("workers must be from 1 to %d, got %d", MaxWorkers, s.Workers)
 	case !known:
 		return fmt.Errorf("rule must be %q, %q or %q, got %q", RuleFollow, RulePruned, RuleEASGD, s.Rule)
-	case s.Period < 1:
-		return fmt.Errorf("period must be at least 1, got %d", s.Period)
+	case s.Steps() < 1:
+		return fmt.Errorf("period must be at least 1, got %d", s.Steps())
 	case !(s.density() > 0 && s.density() <= 1):
 		return fmt.Errorf("density must be above 0 and at most 1, got %g", s.density())
 	case s.Rule == RuleEASGD && s.density() != 1:
@@ -103,11 +109,32 @@ func (s Settings) Validate() error {
 	return nil
 }
 
-func (s Settings) density() float64 {
-	if s.Density == nil {
-		return defaultDensity[s.Rule]
+// Steps returns the period that is in force.
+func (s Settings) Steps() int {
+	if s.Period == nil {
+		return presets[s.Rule].period
 	}
-	return *s.Density
+	return *s.Period
+}
+
+func (s Settings) density() float64 {
+	if s.Density != nil {
+		return *s.Density
+	}
+	own := presets[s.Rule]
+	if s.Rule != RuleFollow || s.Steps() >= own.period {
+		return own.density
+	}
+	// A shorter period keeps about the same bytes per step. The power is above 1
+	// because a sparser index costs more bits.
+	return own.density * math.Pow(float64(s.Steps())/float64(own.period), 4.0/3)
+}
+
+// DenseBytes returns what so many steps would send if only the rule were changed
+// to easgd: the weights as float32, once each way in every period.
+func (s Settings) DenseBytes(weights int, steps int64) int64 {
+	s.Rule = RuleEASGD
+	return int64(2 * 4 * float64(weights) * float64(steps) / float64(s.Steps()))
 }
 
 // Lockstep reports whether workers exchange in rounds and wait for each to end.

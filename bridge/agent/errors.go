@@ -12,6 +12,12 @@ import (
 // opposed to a refusal. Another attempt, perhaps from another host, may succeed.
 var ErrUnreachable = errors.New("cannot reach the server")
 
+// Transient reports whether an error ended only one worker's attempt, and leaves
+// the job sound: the worker could not reach a server, or was fenced.
+func Transient(err error) bool {
+	return errors.Is(err, ErrUnreachable) || arrowio.Is(err, arrowio.Exists)
+}
+
 // describeFailure names both ends of a connection that failed.
 func describeFailure(server string, err error) error {
 	if errors.Is(err, ErrUnreachable) || !arrowio.Is(err, arrowio.Unavailable) && !arrowio.Is(err, arrowio.Timeout) {

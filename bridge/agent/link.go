@@ -95,6 +95,7 @@ func (l *link) exchange(ctx context.Context, header sparkjob.Push, buffers bool,
 			return err
 		}
 	}
+	header.Version = l.state.Version
 	update, err := l.replica.Push(max(1, l.state.Live), header.Last)
 	if err == nil && buffers {
 		update, err = l.replica.AppendBuffers(update)

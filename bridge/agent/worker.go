@@ -13,7 +13,7 @@ import (
 
 // bufferPeriod is how many exchanges pass between a worker's reports of its buffers.
 // They are exact and so cost 32 bits each, and training never reads their mean.
-const bufferPeriod = 8
+const bufferPeriod = 4
 
 var errClosed = errors.New("the worker is closed")
 

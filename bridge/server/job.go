@@ -15,8 +15,8 @@ import (
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
-// maxReasonLen keeps the reason for an abort within what a gRPC trailer can carry.
-const maxReasonLen = 1000
+// maxReasonLen bounds the reason for an abort, which may hold a traceback.
+const maxReasonLen = 32 << 10
 
 // job is one shard of a job.
 type job struct {
@@ -104,12 +104,14 @@ func (j *job) push(member *sparkjob.Member, header sparkjob.Push, update easgd.U
 		return invalid(fmt.Errorf("push %d of worker %d: %w", header.Seq, member.Rank, j.shard.Explain(err)))
 	}
 	j.mu.Lock()
-	workers, err := j.members.Admit(member, header.Seq, header.Last)
+	workers, err := j.members.Admit(member, header)
 	j.mu.Unlock()
 	if err != nil || workers == 0 {
 		return memberError(err)
 	}
-	j.center.Apply(push, member.Rank, workers, header.Last)
+	version := j.center.Version()
+	lag := version - min(version, header.Version)
+	j.center.Apply(push, easgd.Origin{Rank: member.Rank, Workers: workers, Lag: lag, Last: header.Last})
 	j.tallies.up.add(update)
 
 	j.mu.Lock()
@@ -162,7 +164,8 @@ func (j *job) abort(reason string) {
 }
 
 func (j *job) ended() error {
-	return arrowio.Errorf(arrowio.Aborted, "job %q has ended: %s", j.Job, j.failure)
+	cause, _, _ := strings.Cut(j.failure, "\n")
+	return arrowio.Errorf(arrowio.Aborted, "job %q has ended: %.500s", j.Job, cause)
 }
 
 func (j *job) status(detail bool) sparkjob.Status {
@@ -175,7 +178,7 @@ func (j *job) status(detail bool) sparkjob.Status {
 	defer j.mu.Unlock()
 	status.Live, status.Joined, status.Failure = j.members.Live(), j.members.Joined(), j.failure
 	status.Totals = j.progress.Totals()
-	status.DenseBytes = 2 * 4 * int64(j.shard.Weights()) * status.Exchanges
+	status.DenseBytes = j.Settings.DenseBytes(j.shard.Weights(), status.Steps)
 	if detail {
 		status.History = j.progress.History()
 	}
@@ -187,7 +190,7 @@ func memberError(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, sparkjob.ErrFenced):
-		return arrowio.Errorf(arrowio.Aborted, "%v", err)
+		return arrowio.Errorf(arrowio.Exists, "%v", err)
 	default:
 		return invalid(err)
 	}

@@ -44,8 +44,8 @@ type command struct {
 type answer struct {
 	Result any    `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
-	// Kind is "setting" for a bad argument and "connection" for a fault that another
-	// attempt may not meet.
+	// Kind is "setting" for a bad argument and "transient" for a fault that leaves
+	// the job sound.
 	Kind string `json:"kind,omitempty"`
 }
 
@@ -142,8 +142,8 @@ func answerOf(result any, err error) answer {
 	a := answer{Error: err.Error()}
 	if _, ok := errors.AsType[settingError](err); ok {
 		a.Kind = "setting"
-	} else if errors.Is(err, agent.ErrUnreachable) {
-		a.Kind = "connection"
+	} else if agent.Transient(err) {
+		a.Kind = "transient"
 	}
 	return a
 }

@@ -13,9 +13,11 @@ import (
 // opHurry asks for the answer to a push as soon as possible. It has none of its own.
 const opHurry = "hurry"
 
-type workerState struct {
+type joined struct {
 	sparkjob.Position
-	Stop bool `json:"stop"`
+	Period   int  `json:"period"`
+	Lockstep bool `json:"lockstep"`
+	Stop     bool `json:"stop"`
 }
 
 func (p *process) join(ctx context.Context, c command) (_ any, err error) {
@@ -23,7 +25,8 @@ func (p *process) join(ctx context.Context, c command) (_ any, err error) {
 		return nil, err
 	}
 	p.rank = c.Options.Rank
-	return workerState{p.worker.Position(), p.worker.Stopped()}, nil
+	settings := c.Ticket.Settings
+	return joined{p.worker.Position(), settings.Steps(), settings.Lockstep(), p.worker.Stopped()}, nil
 }
 
 // push answers when the staging file holds the correction.
@@ -37,5 +40,5 @@ func (p *process) push(c command) (any, error) {
 	if errors.Is(err, sparse.ErrNotFinite) {
 		err = fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", p.rank, err)
 	}
-	return workerState{Stop: p.worker.Stopped()}, err
+	return map[string]bool{"stop": p.worker.Stopped()}, err
 }

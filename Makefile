@@ -1,0 +1,51 @@
+PYTHON ?= python3
+GOLANGCI_LINT_VERSION := v2.15.0
+FUZZ_TIME ?= 5s
+
+BIN := $(CURDIR)/.venv/bin
+BINARY := python/sparsewire/bin/sparsewire
+GOLANGCI_LINT := .tools/$(GOLANGCI_LINT_VERSION)/golangci-lint
+export PATH := $(BIN):$(PATH)
+
+.PHONY: setup demo test test-go test-python fuzz lint clean
+
+# Go's own cache decides whether the binary is out of date.
+setup: .venv/.installed
+	CGO_ENABLED=0 go build -o $(BINARY) ./cmd/sparsewire
+
+.venv/.installed: pyproject.toml python/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint python/constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python python/examples/digits.py
+
+test: test-go fuzz test-python
+
+# The race detector needs a C compiler, which nothing else does.
+test-go:
+	@[ "$$(go env CGO_ENABLED)" = 1 ] || echo "No C compiler: the Go tests run without the race detector."
+	go test $$([ "$$(go env CGO_ENABLED)" = 1 ] && echo -race) ./...
+	go test -tags purego ./pruning
+
+fuzz:
+	@set -e; grep -rHo --include='*_test.go' --exclude-dir='.?*' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run='^$$' -fuzz="^$$name$$" -fuzztime=$(FUZZ_TIME) "$$(dirname $$file)"; \
+	done
+
+test-python: setup
+	$(BIN)/pytest
+
+lint: setup $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+	GOOS=darwin GOARCH=arm64 go vet ./...
+	$(BIN)/ruff check python
+	$(BIN)/ruff format --check python
+	$(BIN)/mypy
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+clean:
+	rm -rf .venv .tools dist $(dir $(BINARY))

@@ -1,0 +1,46 @@
+package agent_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+
+	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/bridge/server"
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func Example() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	go func() {
+		check(server.Serve(ctx, listener, server.Config{Token: "secret", Log: slog.New(slog.DiscardHandler)}))
+	}()
+
+	cluster := agent.Cluster{Servers: []string{listener.Addr().String()}, Token: "secret"}
+	layout := sparkjob.Layout{{Name: "w", Shape: []int{2}, Kind: sparkjob.Weight}}
+	values := []float32{0, 0}
+	job, err := agent.Create(ctx, cluster, sparkjob.DefaultSettings(), layout, values)
+	check(err)
+
+	staging := []float32{0, 0}
+	worker, err := agent.Join(ctx, job.Ticket(), layout, staging, agent.Options{})
+	check(err)
+	defer worker.Close()
+	copy(staging, []float32{3, 4}) // the weights, after some training
+	worker.Push(sparkjob.Report{Steps: 24}, true)
+	check(worker.Collect())
+
+	check(job.Pull(ctx, layout, values, false))
+	fmt.Println(values)
+	// Output: [3 4]
+}

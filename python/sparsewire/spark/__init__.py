@@ -1,0 +1,1 @@
+"""The pyspark.ml stages. Import them from `sparsewire`; these modules are not public."""

@@ -1,0 +1,40 @@
+"""Models and data that the Spark tests share. Executors import this module."""
+
+import numpy as np
+import torch
+from torch import nn
+
+import sparsewire as sw
+
+
+def mlp(inputs=4, outputs=2):
+    return nn.Sequential(nn.Linear(inputs, 32), nn.ReLU(), nn.Linear(32, outputs))
+
+
+def estimator(**settings):
+    defaults = {
+        "model_fn": mlp,
+        "loss_fn": nn.functional.cross_entropy,
+        "optimizer_fn": lambda params: torch.optim.Adam(params, 0.02),
+        "batch_size": 16,
+        "epochs": 6,
+        "num_workers": 2,
+        "verbose": False,
+    }
+    return sw.TorchEstimator(**defaults | settings)
+
+
+def points(n=600):
+    """Rows of four whole numbers, labelled by whether the first exceeds the second."""
+    x = np.random.default_rng(0).integers(-5, 6, (n, 4))
+    x[x[:, 0] == x[:, 1], 0] += 1
+    return [([float(v) for v in row], int(row[0] > row[1])) for row in x]
+
+
+def frame(spark, rows=None):
+    return spark.createDataFrame(points() if rows is None else rows, "features array<float>, label int")
+
+
+def accuracy(predictions, label="label"):
+    rows = predictions.collect()
+    return np.mean([row["prediction"] == row[label] for row in rows])
