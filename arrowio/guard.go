@@ -2,6 +2,7 @@ package arrowio
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	flatbuffers "github.com/google/flatbuffers/go"
@@ -75,7 +76,7 @@ func (g *guard) check(header, body []byte) (_ batch, err error) {
 			err = Errorf(Invalid, "malformed Arrow metadata")
 		}
 	}()
-	header = header[:len(header):len(header)]
+	header = slices.Clip(header)
 	message := table{&flatbuffers.Table{Bytes: header, Pos: flatbuffers.GetUOffsetT(header)}}
 	switch kind := message.GetByteSlot(slot(messageHeaderType), 0); {
 	case kind == headerSchema && !g.sawSchema:

@@ -123,7 +123,7 @@ func admit(ctx context.Context, service Service) error {
 	return service.Authenticate(callOf(ctx).Token)
 }
 
-// Recover, when deferred, turns a panic into *err, so that a bug met in one call
+// Recover is deferred to turn a panic into *err, so that a bug met in one call
 // does not end every job on the server.
 func Recover(log *slog.Logger, err *error) {
 	if p := recover(); p != nil {

@@ -148,8 +148,8 @@ func TestAQuorumHoldsTheStartButNotForEver(t *testing.T) {
 		joined <- err
 	}()
 	select {
-	case <-joined:
-		t.Fatal("the first worker did not wait")
+	case err := <-joined:
+		t.Fatalf("the first worker did not wait: %v", err)
 	case <-time.After(100 * time.Millisecond):
 	}
 	_, err := joinWith(t, job.Ticket(), normal(0), agent.Options{Rank: 1, Quorum: 3, QuorumWait: 0.1})

@@ -80,7 +80,7 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 				continue // it crossed the answer that it asked for
 			}
 			if err := answers.Encode(answerOf(p.do(ctx, c))); err != nil {
-				return nil //nolint:nilerr // The owner has gone, which is how an agent ends.
+				return nil // the owner has gone, which is how an agent ends
 			}
 		case <-ctx.Done():
 			if err := context.Cause(ctx); !errors.Is(err, io.EOF) && !errors.Is(err, context.Canceled) {

@@ -81,7 +81,7 @@ class TorchAdapter(Adapter):
 
 
 def _describe(name: str, tensor: torch.Tensor, kind: Kind) -> Tensor:
-    if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin) or tensor.is_meta:
+    if isinstance(tensor, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)) or tensor.is_meta:
         raise ValueError(f'tensor "{name}" has no values yet: if its module is lazy, run one batch through it first')
     if kind == "buffer" and (
         tensor.is_complex() or tensor.is_sparse or not bool((tensor.float().abs() <= _LARGEST).all())

@@ -139,7 +139,7 @@ def test_ragged_tokens_are_padded_by_the_decoder(spark):
 
     rows = [([1 + i % 2] * (1 + i % 7), i % 2) for i in range(200)]
     df = spark.createDataFrame(rows, "features array<int>, label int")
-    assert accuracy(estimator(model_fn=Bag, decode_fn=pad).fit(df).transform(df)) == 1
+    assert accuracy(estimator(model_fn=Bag, decode_fn=pad, epochs=40).fit(df).transform(df)) == 1
 
 
 def test_without_a_label_the_input_is_the_target(spark):

@@ -46,7 +46,8 @@ def shuffled(
     cache: RowCache, sources: Sequence[Source], batch_size: int, rng: np.random.Generator
 ) -> Iterator[list[Any]]:
     """Yields every row of a cache once, in `steps_per_epoch` batches."""
-    left, carried = cache.rows, []
+    left = cache.rows
+    carried: list[pa.Table] = []
     for window in cache.windows(rng):
         table = pa.concat_tables([*carried, window])
         columns = as_columns([column.combine_chunks() for column in table.columns], sources)

@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 from pyspark import SparkContext, SparkFiles
 from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.pandas.types import to_arrow_type
 
 from . import columns, functions, resources
@@ -59,7 +59,7 @@ def output(
                     results[row] = value
             yield pd.Series(results, dtype=object)
 
-    udf = F.pandas_udf(sparsewire_transform, "array<float>")  # type: ignore[call-overload]
+    udf = pandas_udf(sparsewire_transform, "array<float>")  # type: ignore[call-overload]
     return udf(*inputs)  # type: ignore[no-any-return]
 
 
