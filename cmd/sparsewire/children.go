@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sparsewire/sparsewire/internal/bench/trainer"
 	"github.com/sparsewire/sparsewire/internal/control"
 	"github.com/sparsewire/sparsewire/internal/lifeline"
 	"github.com/sparsewire/sparsewire/internal/private"
@@ -43,6 +44,19 @@ func newPrivateServer() *cobra.Command {
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return private.Serve(cmd.Context(), os.Stdin, os.Stdout)
+		},
+	}
+}
+
+func newBenchTrainer() *cobra.Command {
+	return &cobra.Command{
+		Use:    trainer.Command,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, cancel := lifeline.WithParent(cmd.Context(), os.Getppid())
+			defer cancel()
+			return trainer.Serve(ctx, os.Stdin, os.NewFile(3, "answers"))
 		},
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"syscall"
 
@@ -18,6 +19,9 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := newRoot().ExecuteContext(ctx)
 	stop()
+	if exit, ok := err.(*exec.ExitError); ok { //nolint:errorlint // Unwrapped, it is a rerun's, which has said why.
+		os.Exit(max(1, exit.ExitCode()))
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "sparsewire:", err)
 		os.Exit(1)
@@ -33,6 +37,6 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetVersionTemplate("sparsewire {{.Version}}\n")
-	root.AddCommand(newServe(), newAgent(), newPrivateServer())
+	root.AddCommand(newServe(), newBench(), newAgent(), newPrivateServer(), newBenchTrainer())
 	return root
 }

@@ -95,6 +95,7 @@ def main() -> None:
             print(f"{rule}: test accuracy {accuracy:.2%}, {sent[rule]:,} bytes at the sockets, {summary.seconds:.0f} s")
         if {"follow", "easgd"} <= sent.keys():
             print(f"follow sent {sent['easgd'] / sent['follow']:.0f} times fewer bytes than easgd")
+        spark.stop()
 
 
 if __name__ == "__main__":

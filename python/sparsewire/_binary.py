@@ -17,4 +17,5 @@ def path() -> Path:
 
 
 def main() -> None:
+    os.environ.setdefault("SPARSEWIRE_PYTHON", sys.executable)  # for the benchmark's PyTorch workloads
     os.execv(path(), ["sparsewire", *sys.argv[1:]])

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sparsewire/sparsewire/internal/bench"
+	"github.com/sparsewire/sparsewire/internal/bench/netlab"
+	"github.com/sparsewire/sparsewire/internal/bench/report"
+)
+
+const benchHelp = `Train one model under several methods, through real servers and sockets, and compare
+their quality, bytes and time. Without flags it trains a small Go model on generated data.
+
+A method is NAME or NAME:setting=value,... with these names:
+  follow, pruned, easgd     Sparsewire's rules; they take period, density and staleness
+  averaging                 dense model averaging in lockstep; it takes period
+  solo                      the first worker alone, on its own share of the data
+  ddp, ddp-fp16, powersgd   PyTorch's DDP on gloo: plain, with the fp16 hook, and with PowerSGD at rank 2
+Each also takes rate, which replaces --rates for it.`
+
+func newBench() *cobra.Command {
+	var c bench.Config
+	var asJSON bool
+	var reportPath string
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure traffic and quality against dense training",
+		Long:  benchHelp,
+		Example: "  sparsewire bench --data sales.csv --label churned\n" +
+			"  sparsewire bench --workload cnn --method follow --method ddp --link 100mbit --report cnn.html",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := errors.Join(c.Validate(), checkWritable(reportPath)); err != nil {
+				return err
+			}
+			if c.Link != "" && !netlab.Inside() {
+				return netlab.Rerun(cmd.Context())
+			}
+			result, err := bench.Measure(cmd.Context(), c, cmd.ErrOrStderr())
+			if len(result.Runs) == 0 {
+				return err
+			}
+			if asJSON {
+				err = errors.Join(err, json.NewEncoder(cmd.OutOrStdout()).Encode(result))
+			} else {
+				err = errors.Join(err, result.WriteText(cmd.OutOrStdout()))
+			}
+			return errors.Join(err, writeReport(reportPath, result))
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&c.Workload, "workload", bench.GoWorkload, "mlp (in Go), or in PyTorch cnn, resnet, lstm, transformer or MODULE:FUNCTION")
+	f.StringVar(&c.Data, "data", "", "`PATH` of a CSV, Parquet or IDX file (mlp), of Fashion-MNIST's folder (cnn, resnet) or of a text (lstm, transformer)")
+	f.StringVar(&c.Label, "label", "", "the label's `COLUMN` in --data (default \"label\", or else the last)")
+	f.StringArrayVar(&c.Methods, "method", nil, "a `METHOD` to run; repeat it for more (default all)")
+	f.Float64SliceVar(&c.Rates, "rates", []float64{1}, "`FACTORS` on the learning rate to try for each method, such as 1,2,4")
+	f.IntVar(&c.Workers, "workers", 4, "worker processes")
+	f.IntVar(&c.Steps, "steps", 1024, "steps of each worker")
+	f.IntVar(&c.Seeds, "seeds", 1, "seeds to average over")
+	f.IntVar(&c.Marks, "marks", 16, "points of each run at which the model is scored")
+	f.IntVar(&c.Shards, "shards", 1, "private server processes")
+	f.StringSliceVar(&c.Servers, "servers", nil, "standing servers, as `HOST:PORT,...`, to measure across your own network")
+	f.StringVar(&c.Link, "link", "", "give each process its own network link of this `RATE`, such as 100mbit (Linux)")
+	f.Float64Var(&c.Target, "target", 0, "the accuracy, in `PERCENT`, to report steps and seconds to (default easgd's final loss)")
+	f.BoolVar(&asJSON, "json", false, "print JSON instead of a table")
+	f.StringVar(&reportPath, "report", "", "also write a self-contained page to `FILE.html`")
+	f.Lookup("rates").DefValue = "1"
+	cmd.PersistentFlags().StringVar(&c.Python, "python", cmp.Or(os.Getenv("SPARSEWIRE_PYTHON"), "python3"), "the `PYTHON` that has Sparsewire and PyTorch")
+	cmd.AddCommand(newKernels(&c.Python))
+	return cmd
+}
+
+func newKernels(python *string) *cobra.Command {
+	var sizes []int
+	cmd := &cobra.Command{
+		Use:   "kernels",
+		Short: "Time pruning and coding against a copy and NumPy, and weigh the agent's memory",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return bench.Kernels(cmd.Context(), sizes, *python, cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().IntSliceVar(&sizes, "parameters", []int{25_000_000}, "model `SIZES`; each needs about 40 bytes of memory a parameter")
+	return cmd
+}
+
+// checkWritable finds a bad path before the runs rather than after, and changes nothing.
+func checkWritable(path string) error {
+	if path == "" {
+		return nil
+	}
+	_, missing := os.Stat(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return fmt.Errorf("--report: %w", err)
+	}
+	if err := file.Close(); err != nil || missing == nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+func writeReport(path string, result *bench.Result) error {
+	if path == "" {
+		return nil
+	}
+	var page bytes.Buffer
+	if err := report.Write(&page, result); err != nil {
+		return err
+	}
+	return os.WriteFile(path, page.Bytes(), 0o666)
+}

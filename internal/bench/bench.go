@@ -1,0 +1,178 @@
+// Package bench trains one model under several methods, on the same data, steps
+// and seeds, and compares their quality, bytes and time.
+//
+// Every worker is a process with real sockets. While a run lasts, its model is only
+// copied at some marks. The copies are scored afterwards, so that scoring does not
+// disturb the timing.
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/internal/bench/dataset"
+	"github.com/sparsewire/sparsewire/internal/bench/netlab"
+	"github.com/sparsewire/sparsewire/internal/bench/trainer"
+	"github.com/sparsewire/sparsewire/internal/private"
+)
+
+// GoWorkload is the workload that needs no Python.
+const GoWorkload = "mlp"
+
+// Config is what the command's flags say.
+type Config struct {
+	Workload string    `json:"workload"`
+	Data     string    `json:"-"`
+	Label    string    `json:"-"`
+	Methods  []string  `json:"methods"`
+	Rates    []float64 `json:"rates"`
+	Workers  int       `json:"workers"`
+	Steps    int       `json:"steps"`
+	Seeds    int       `json:"seeds"`
+	Marks    int       `json:"marks"`
+	Shards   int       `json:"shards"`
+	Servers  []string  `json:"servers,omitempty"`
+	Link     string    `json:"link,omitempty"`
+	// Target is an accuracy in percent. Without it, the target is easgd's final loss.
+	Target float64 `json:"target,omitempty"`
+	Python string  `json:"-"`
+}
+
+func (c Config) torch() bool { return c.Workload != GoWorkload }
+
+// Validate names the first flag that is wrong.
+func (c Config) Validate() error {
+	for _, flag := range []struct {
+		name        string
+		value, most int
+	}{{"workers", c.Workers, 256}, {"steps", c.Steps, 1e9}, {"seeds", c.Seeds, 1000}, {"marks", c.Marks, 1000}, {"shards", c.Shards, 256}} {
+		if flag.value < 1 || flag.value > flag.most {
+			return fmt.Errorf("--%s must be from 1 to %d, got %d", flag.name, flag.most, flag.value)
+		}
+	}
+	if !(c.Target >= 0 && c.Target <= 100) {
+		return fmt.Errorf("--target must be an accuracy in percent, got %g", c.Target)
+	}
+	if c.Link != "" && len(c.Servers) > 0 {
+		return errors.New("--link builds a network of its own, so it cannot reach --servers")
+	}
+	if c.Link != "" {
+		if _, err := netlab.ParseRate(c.Link); err != nil {
+			return err
+		}
+	}
+	_, err := c.methods()
+	return err
+}
+
+func (c Config) methods() (methods []method, err error) {
+	for _, text := range c.Methods {
+		m, err := parseMethod(text, c)
+		if err != nil {
+			return nil, fmt.Errorf("--method %q: %w", text, err)
+		}
+		methods = append(methods, m)
+	}
+	return methods, nil
+}
+
+// session is what the runs of one invocation share.
+type session struct {
+	Config
+	dir     string
+	lab     *netlab.Lab
+	cluster agent.Cluster
+	pool    *pool
+}
+
+// Measure makes all runs, and reports each on log. After an error the result
+// holds the runs that were finished.
+func Measure(ctx context.Context, c Config, log io.Writer) (*Result, error) {
+	if len(c.Methods) == 0 {
+		c.Methods = defaultMethods(c.torch())
+	}
+	c.Marks = min(c.Marks, c.Steps)
+	result := newResult(c)
+	methods, err := c.methods()
+	if err != nil {
+		return result, err
+	}
+	s := &session{Config: c}
+	if s.dir, err = os.MkdirTemp("", "sparsewire-bench-"); err != nil {
+		return result, err
+	}
+	defer os.RemoveAll(s.dir)
+	if result.Data, err = s.prepareData(); err != nil {
+		return result, err
+	}
+	stop, err := s.startServers()
+	if err != nil {
+		return result, err
+	}
+	defer stop()
+	if s.pool, err = startPool(ctx, s); err != nil {
+		return result, err
+	}
+	defer s.pool.stop()
+
+	defer result.summarize()
+	for seed := range uint64(c.Seeds) {
+		for _, m := range methods {
+			for _, rate := range m.rates {
+				run, parameters, err := s.run(ctx, m, rate, seed)
+				if err != nil {
+					return result, fmt.Errorf("%s: %w", m.text, err)
+				}
+				result.Runs, result.Parameters = append(result.Runs, run), parameters
+				fmt.Fprintln(log, run)
+			}
+		}
+	}
+	return result, nil
+}
+
+// prepareData returns a description. For the Go model it parses the data once, for all trainers.
+func (s *session) prepareData() (string, error) {
+	if s.torch() {
+		return filepath.Base(cmp.Or(s.Data, "the workload's own")), nil
+	}
+	set, source := (*dataset.Set)(nil), "generated"
+	if s.Data == "" {
+		set = dataset.Generate()
+	} else {
+		var err error
+		if set, err = dataset.Read(s.Data, s.Label); err != nil {
+			return "", err
+		}
+		source = filepath.Base(s.Data)
+	}
+	s.Data = filepath.Join(s.dir, "data")
+	return fmt.Sprintf("%s (%v)", source, set), trainer.Save(s.Data, set)
+}
+
+func (s *session) startServers() (stop func(), err error) {
+	if len(s.Servers) > 0 {
+		s.cluster, err = agent.Standing(s.Servers)
+		return func() {}, err
+	}
+	address := private.Address{Host: "127.0.0.1"}
+	if s.Link != "" {
+		rate, _ := netlab.ParseRate(s.Link)
+		if s.lab, err = netlab.New(rate); err != nil {
+			return nil, fmt.Errorf("--link: %w", err)
+		}
+		address.Host = netlab.ServerHost
+	}
+	servers, err := private.Launch(s.Shards, address)
+	if err != nil {
+		return nil, err
+	}
+	s.cluster = servers.Cluster
+	return servers.Stop, nil
+}

@@ -1,0 +1,21 @@
+//go:build !linux
+
+package netlab
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+)
+
+var errUnsupported = errors.New("--link needs Linux")
+
+// Lab exists only on Linux.
+type Lab struct{}
+
+func Inside() bool                       { return false }
+func Rerun(context.Context) error        { return errUnsupported }
+func New(float64) (*Lab, error)          { return nil, errUnsupported }
+func (*Lab) Isolate(*exec.Cmd)           {}
+func (*Lab) Attach(int) error            { return errUnsupported }
+func (*Lab) Counters() (Counters, error) { return Counters{}, errUnsupported }

@@ -1,0 +1,146 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/internal/bench/netlab"
+	"github.com/sparsewire/sparsewire/internal/bench/trainer"
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+// runner makes one run.
+type runner struct {
+	*session
+	record  Run
+	workers int
+	layout  sparkjob.Layout
+	values  []float32
+	job     *agent.Job // nil for a method without servers
+	start   time.Time
+}
+
+// run trains once, and also returns the number of weights.
+func (s *session) run(ctx context.Context, m method, rate float64, seed uint64) (Run, int, error) {
+	r := &runner{session: s, workers: s.Workers, record: Run{Method: m.text, Rate: rate, Seed: seed, Curve: make([]Point, s.Marks)}}
+	if m.name == solo {
+		r.workers = 1
+	}
+	err := r.prepare(ctx, m)
+	if r.job != nil {
+		defer func() { _ = r.job.Close(ctx) }()
+	}
+	if err == nil {
+		err = r.train(ctx, m)
+	}
+	if err == nil {
+		err = r.evaluate()
+	}
+	if _, diverged := errors.AsType[divergedError](err); diverged {
+		return Run{Method: m.text, Rate: rate, Seed: seed, Diverged: true}, r.layout.Weights(), nil
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return r.record, r.layout.Weights(), err
+}
+
+func (r *runner) prepare(ctx context.Context, m method) error {
+	err := r.pool.each(r.Workers, func(rank int, worker *process) error {
+		answer, err := worker.ask(trainer.Order{Op: trainer.Prepare, Seed: r.record.Seed, Rate: r.record.Rate}, nil)
+		if rank == 0 {
+			r.layout = answer.Layout
+		}
+		return err
+	})
+	if err != nil || m.settings == nil {
+		return err
+	}
+	r.values = make([]float32, r.layout.Len())
+	if err := trainer.ReadMark(r.dir, 0, r.values); err != nil {
+		return err
+	}
+	r.job, err = agent.Create(ctx, r.cluster, *m.settings, r.layout, r.values)
+	return err
+}
+
+// train is the timed part: connecting, the steps and the last exchange.
+func (r *runner) train(ctx context.Context, m method) error {
+	order := trainer.Order{Op: trainer.Train, Method: m.name, Steps: r.Steps, Marks: r.Marks}
+	if r.job != nil {
+		order.Ticket = new(r.job.Ticket())
+	}
+	before, err := r.counters()
+	if err != nil {
+		return err
+	}
+	answers := make([]trainer.Answer, r.workers)
+	r.start = time.Now()
+	err = r.pool.each(r.workers, func(rank int, worker *process) (err error) {
+		answers[rank], err = worker.ask(order, func(a trainer.Answer) error {
+			if a.Mark == r.Marks {
+				return nil // taken when all workers have ended
+			}
+			return r.mark(ctx, a.Mark, a.Received*int64(r.workers)) // an all-reduce loads all alike
+		})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	var received int64
+	for _, a := range answers {
+		received += a.Received
+		r.record.Stall += a.Stall / float64(r.workers)
+	}
+	if err := r.mark(ctx, r.Marks, received); err != nil {
+		return err
+	}
+	after, err := r.counters()
+	if r.lab != nil {
+		r.record.Kernel = &netlab.Counters{Bytes: after.Bytes - before.Bytes, Packets: after.Packets - before.Packets}
+	}
+	return err
+}
+
+func (r *runner) counters() (netlab.Counters, error) {
+	if r.lab == nil {
+		return netlab.Counters{}, nil
+	}
+	return r.lab.Counters()
+}
+
+// mark records the run so far. peerBytes stands for a method without servers.
+func (r *runner) mark(ctx context.Context, mark int, peerBytes int64) error {
+	point := &r.record.Curve[mark-1]
+	*point = Point{Steps: float64((mark*r.Steps + r.Marks - 1) / r.Marks), Bytes: float64(peerBytes), Seconds: time.Since(r.start).Seconds()}
+	if r.job == nil {
+		return nil
+	}
+	if err := r.job.Pull(ctx, r.layout, r.values, false); err != nil {
+		return err
+	}
+	// Read after the pull, so that the model is never credited with less than it cost.
+	status, err := r.job.Status(ctx, mark == r.Marks)
+	if err != nil {
+		return err
+	}
+	*point = Point{Steps: float64(status.Steps) / float64(r.workers), Bytes: float64(status.Total()), Seconds: time.Since(r.start).Seconds()}
+	r.record.Traffic, r.record.Tensors = &status.Traffic, status.Tensors
+	return trainer.WriteMark(r.dir, mark, r.values)
+}
+
+func (r *runner) evaluate() error {
+	return r.pool.each(r.Workers, func(rank int, worker *process) error {
+		for i := rank; i < r.Marks; i += r.Workers {
+			answer, err := worker.ask(trainer.Order{Op: trainer.Evaluate, Mark: i + 1}, nil)
+			if err != nil {
+				return err
+			}
+			r.record.Curve[i].Loss, r.record.Curve[i].Accuracy = answer.Loss, answer.Accuracy
+		}
+		return nil
+	})
+}

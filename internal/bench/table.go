@@ -1,0 +1,104 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+)
+
+// Bytes words a number of bytes in decimal units.
+func Bytes(n float64) string {
+	units := []string{"B", "kB", "MB", "GB", "TB"}
+	for ; n >= 999.5 && len(units) > 1; units = units[1:] {
+		n /= 1000
+	}
+	return fmt.Sprintf("%.3g %s", n, units[0])
+}
+
+// Setup describes the invocation in a sentence.
+func (r *Result) Setup() string {
+	c, network := r.Config, "loopback"
+	if c.Link != "" {
+		network = c.Link + " links"
+	} else if len(c.Servers) > 0 {
+		network = "servers " + strings.Join(c.Servers, ", ")
+	}
+	return fmt.Sprintf("Workload %s, %d parameters. Data: %s. Workers: %d, of %d steps each. Seeds: %d. Network: %s. Machine: %s.",
+		c.Workload, r.Parameters, r.Data, c.Workers, c.Steps, c.Seeds, network, r.Hardware)
+}
+
+// Notes explain the table.
+func (r *Result) Notes() []string {
+	notes := []string{"Quality is on held-out rows. Bytes are all workers' together, at the sockets, with framing, TLS and start-up."}
+	if r.Goal != "" {
+		notes = append(notes, "The goal is "+r.Goal+".")
+	}
+	for _, run := range r.Runs {
+		if run.Kernel != nil && run.Seed == 0 && run.Method != solo && run.Rate == r.First(run.Method).rate() {
+			counted := run.Curve[len(run.Curve)-1].Bytes
+			notes = append(notes, fmt.Sprintf("%s: the kernel counted %.3f times these bytes, or %.3f times without packet headers.",
+				run.Method, float64(run.Kernel.Bytes)/counted, float64(run.Kernel.Payload())/counted))
+		}
+	}
+	return notes
+}
+
+func (row *Row) rate() float64 {
+	if row == nil {
+		return 0
+	}
+	return row.Rate
+}
+
+// Table returns the rows as text, below a header. A column that no row fills is left out.
+func (r *Result) Table() [][]string {
+	header := []string{"method", "rate", "loss", "accuracy", "up", "down", "total", "vs easgd", "vs ddp", "seconds", "stall", "steps to goal", "seconds to goal"}
+	table := [][]string{header}
+	for _, row := range r.Rows {
+		cells := make([]string, len(header))
+		table = append(table, cells)
+		set := func(column string, known bool, format string, value any) {
+			if known {
+				cells[slices.Index(header, column)] = fmt.Sprintf(format, value)
+			}
+		}
+		cells[0], cells[1], cells[2] = row.Method, fmt.Sprintf("%gx", row.Rate), "diverged"
+		set("loss", !row.Diverged, "%.4f", row.Loss)
+		if row.Accuracy != nil {
+			set("accuracy", true, "%.2f%%", 100**row.Accuracy)
+		}
+		set("up", row.Up > 0, "%s", Bytes(row.Up))
+		set("down", row.Down > 0, "%s", Bytes(row.Down))
+		set("total", !row.Diverged, "%s", Bytes(row.Bytes))
+		for name, reduction := range row.Reduction {
+			set("vs "+name, true, "%.1fx", reduction)
+		}
+		set("seconds", !row.Diverged, "%.1f", row.Seconds)
+		set("stall", row.Stall > 0, "%.1f%%", 100*row.Stall)
+		if row.Reached != nil {
+			set("steps to goal", true, "%.0f", row.Reached.Steps)
+			set("seconds to goal", true, "%.1f", row.Reached.Seconds)
+		}
+	}
+	for column := len(header) - 1; column > 0; column-- {
+		if !slices.ContainsFunc(table[1:], func(cells []string) bool { return cells[column] != "" }) {
+			for i := range table {
+				table[i] = slices.Delete(table[i], column, column+1)
+			}
+		}
+	}
+	return table
+}
+
+// WriteText prints the result for a terminal.
+func (r *Result) WriteText(w io.Writer) error {
+	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(out, "%s\n\n", r.Setup())
+	for _, cells := range r.Table() {
+		fmt.Fprintln(out, strings.Join(cells, "\t"))
+	}
+	fmt.Fprintf(out, "\n%s\n", strings.Join(r.Notes(), "\n"))
+	return out.Flush()
+}

@@ -1,0 +1,90 @@
+// Package trainer is one training process of the benchmark: the orders that it
+// takes, and the Go model that can carry them out. python/sparsewire/_bench takes
+// the same orders for PyTorch.
+//
+// Orders are JSON lines on standard input. Answers go to descriptor 3, because a
+// user's workload may print. Models pass as files of little-endian float32.
+package trainer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+// Command is the hidden subcommand of this program that calls [Serve].
+const Command = "bench-trainer"
+
+// The orders, in the sequence in which they come.
+const (
+	// Load reads the workload, once.
+	Load = "load"
+	// Prepare builds the model of a run. Rank 0 writes it as mark 0, and answers with its layout.
+	Prepare = "prepare"
+	// Train takes the run's steps. Rank 0 announces each mark, and without a ticket writes its model for it.
+	Train = "train"
+	// Evaluate scores the model of a mark on the held-out rows.
+	Evaluate = "evaluate"
+)
+
+// Order has the arguments of all orders; each reads its own.
+type Order struct {
+	Op string `json:"op"`
+
+	Workload string `json:"workload"`
+	Data     string `json:"data"`
+	Dir      string `json:"dir"` // holds the marks
+	Rank     int    `json:"rank"`
+	Workers  int    `json:"workers"`
+
+	Seed uint64  `json:"seed"`
+	Rate float64 `json:"rate"` // a factor on the workload's learning rate
+
+	Method string        `json:"method"`
+	Ticket *agent.Ticket `json:"ticket"`
+	Steps  int           `json:"steps"`
+	Marks  int           `json:"marks"`
+
+	Mark int `json:"mark"`
+}
+
+// Answer ends an order, unless it announces a mark.
+type Answer struct {
+	Error string `json:"error,omitempty"`
+	// Diverged says that Error is the run's result, and no fault of the benchmark.
+	Diverged bool            `json:"diverged,omitempty"`
+	Layout   sparkjob.Layout `json:"layout,omitempty"`
+
+	Mark int `json:"mark,omitempty"`
+	// Received is the bytes that came to the process's own sockets in this run.
+	Received int64 `json:"received,omitempty"`
+	// Stall is the share of the training loop's time that went to exchanges.
+	Stall float64 `json:"stall,omitempty"`
+
+	Loss     float64  `json:"loss,omitempty"`
+	Accuracy *float64 `json:"accuracy,omitempty"`
+}
+
+func markPath(dir string, mark int) string { return filepath.Join(dir, fmt.Sprint("mark-", mark)) }
+
+// WriteMark saves a model's flat vector.
+func WriteMark(dir string, mark int, values []float32) error {
+	data, err := binary.Append(nil, binary.LittleEndian, values)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(markPath(dir, mark), data, 0o600)
+}
+
+// ReadMark loads a model's flat vector.
+func ReadMark(dir string, mark int, values []float32) error {
+	data, err := os.ReadFile(markPath(dir, mark))
+	if err == nil {
+		_, err = binary.Decode(data, binary.LittleEndian, values)
+	}
+	return err
+}

@@ -1,0 +1,1 @@
+"""The PyTorch side of `sparsewire bench`. The Go binary starts these modules; they are not public."""
