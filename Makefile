@@ -27,7 +27,7 @@ test: test-go fuzz test-python
 test-go:
 	@[ "$$(go env CGO_ENABLED)" = 1 ] || echo "No C compiler: the Go tests run without the race detector."
 	go test $$([ "$$(go env CGO_ENABLED)" = 1 ] && echo -race) ./...
-	go test -tags purego ./pruning
+	go test -tags purego ./sparse ./pruning
 
 fuzz:
 	@set -e; grep -rHo --include='*_test.go' --exclude-dir='.?*' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \

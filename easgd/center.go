@@ -40,7 +40,7 @@ func NewCenter(rule Rule, blocks []Block, values []float32) (*Center, error) {
 		return nil, err
 	}
 	c.p, c.initial = clone(c.c), digest(c.c)
-	c.differ = newDiffer(blocks, c.c, c.p, func(id int, d *sparse.Vector) { d.AddTo(c.p[id], 1) })
+	c.differ = newDiffer(blocks, c.c, c.p, false, func(id int, d *sparse.Vector) { d.AddTo(c.p[id], 1) })
 	c.locks = c.differ.locks
 	c.log.limit = 2 * countWeights(blocks) // half of what a snapshot costs
 	c.pushes.New = func() any { return &Push{vectors: make([]sparse.Vector, len(blocks))} }

@@ -2,6 +2,7 @@ package easgd
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -21,6 +22,7 @@ type differ struct {
 	blocks []Block
 	x, r   [][]float32
 	locks  []sync.Mutex // one a block, held while x is read and during sent
+	erase  bool         // x becomes zeros as it is read
 	// sent learns what was sent of each block of weights, which may be nothing.
 	sent func(id int, v *sparse.Vector)
 
@@ -56,8 +58,8 @@ func stripesOf(blocks []Block) []stripe {
 	return stripes
 }
 
-func newDiffer(blocks []Block, x, r [][]float32, sent func(int, *sparse.Vector)) *differ {
-	d := &differ{blocks: blocks, x: x, r: r, sent: sent, locks: make([]sync.Mutex, len(blocks)), stripes: stripesOf(blocks)}
+func newDiffer(blocks []Block, x, r [][]float32, erase bool, sent func(int, *sparse.Vector)) *differ {
+	d := &differ{blocks: blocks, x: x, r: r, erase: erase, sent: sent, locks: make([]sync.Mutex, len(blocks)), stripes: stripesOf(blocks)}
 	for range max(1, min(runtime.GOMAXPROCS(0), len(d.stripes))) {
 		var encoder sparse.Encoder
 		var v sparse.Vector
@@ -106,12 +108,13 @@ func (d *differ) encode(c compression) (Update, error) {
 
 func (d *differ) encodeStripe(s *stripe, encoder *sparse.Encoder, v *sparse.Vector) (err error) {
 	s.run = s.run[:0]
+	room := cap(s.run)
 	for id := s.first; id < s.end; id++ {
 		if d.blocks[id].Buffer {
 			continue
 		}
 		d.locks[id].Lock()
-		d.threshold.Select(v, d.x[id], d.r[id])
+		d.threshold.Select(v, d.x[id], d.r[id], d.erase)
 		d.locks[id].Unlock()
 		if s.run, err = encoder.Append(s.run, id, d.blocks[id].Len, v, d.quantizer); err != nil {
 			return &BlockError{id, err}
@@ -119,6 +122,9 @@ func (d *differ) encodeStripe(s *stripe, encoder *sparse.Encoder, v *sparse.Vect
 		d.locks[id].Lock()
 		d.sent(id, v)
 		d.locks[id].Unlock()
+	}
+	if cap(s.run) != room { // sampling makes sizes vary by some percent
+		s.run = slices.Grow(s.run, len(s.run)/4)
 	}
 	return nil
 }

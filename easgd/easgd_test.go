@@ -222,6 +222,21 @@ func TestAPushIsNotSentAgainWhileItAwaitsPublication(t *testing.T) {
 	}
 }
 
+func TestHeldPushesAreReleasedOneByOne(t *testing.T) {
+	c := newCluster(t, Follow(1), []Block{{Len: 1}}, []float32{0}, 1)
+	w := c.workers[0]
+	for i := range 10 {
+		w.x[0] += float32(i)
+		due := c.push(0, false)
+		c.receive(0) // the publication of the push before
+		c.correct(0, due)
+		c.publish()
+	}
+	if got := c.values()[0]; got != 45 || w.x[0] != 45 {
+		t.Errorf("centre %g, worker %g; want 45", got, w.x[0])
+	}
+}
+
 // Each worker solves its problem within one period, which is the worst case for a gain above 1.
 func TestConvexProblemsConvergeWithLateReplies(t *testing.T) {
 	const n = 8000
@@ -348,5 +363,21 @@ func TestNaNIsReportedWithItsBlock(t *testing.T) {
 	_, err := w.Push(1, false)
 	if block, ok := errors.AsType[*BlockError](err); !ok || block.Block != 1 || !errors.Is(err, sparse.ErrNotFinite) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPushAllocatesNothing(t *testing.T) {
+	c, weights := large(9)
+	w := c.workers[0]
+	push := func() {
+		copy(w.staging, weights)
+		must(w.Push(4, false))
+		w.Release(0, 0)
+	}
+	for range 5 {
+		push() // buffers grow
+	}
+	if n := testing.AllocsPerRun(20, push); n > 0 {
+		t.Errorf("%g allocations a push", n)
 	}
 }

@@ -35,8 +35,7 @@ type heldPush struct {
 // is the staging copy from then on.
 func NewReplica(rule Rule, blocks []Block, x [][]float32) *Replica {
 	r := &Replica{rule: rule, blocks: blocks, x: x, r: clone(x)}
-	r.differ = newDiffer(blocks, r.x, r.r, func(id int, q *sparse.Vector) {
-		clear(r.x[id])
+	r.differ = newDiffer(blocks, r.x, r.r, true, func(id int, q *sparse.Vector) {
 		if !rule.Follow {
 			q.AddTo(r.x[id], -r.a)
 		}
@@ -55,8 +54,11 @@ func (r *Replica) Push(workers int, last bool) (Update, error) {
 	}
 	r.a, _ = r.rule.rate(Origin{Workers: workers})
 	q, err := r.differ.encode(r.rule.push(countWeights(r.blocks), last))
-	if err == nil && r.rule.Follow {
+	if err == nil && r.rule.Follow && !last {
 		h := heldPush{run: r.spare[:0]}
+		if size := q.Size(); size > cap(h.run) {
+			h.run = make([]byte, 0, size+size/4) // sampling makes sizes vary by some percent
+		}
 		for _, run := range q {
 			h.run = append(h.run, run...)
 		}
@@ -74,7 +76,8 @@ func (r *Replica) Release(due, version uint64) {
 	}
 	for len(r.held) > 0 && r.held[0].due <= version {
 		r.subtract(r.held[0])
-		r.spare, r.held = r.held[0].run, slices.Delete(r.held, 0, 1)
+		r.spare = r.held[0].run
+		r.held = slices.Delete(r.held, 0, 1)
 	}
 }
 

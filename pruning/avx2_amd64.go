@@ -4,7 +4,7 @@
 
 package pruning
 
-// scanAVX2 is scanPortable for slices of one length, a multiple of 64.
+// scanAVX2 is scanPortable for slices of one length, a multiple of 16.
 //
 //go:noescape
-func scanAVX2(indices []uint16, x []float32, r []float32, threshold uint32) int
+func scanAVX2(indices []uint16, values []float32, x []float32, r []float32, threshold uint32, erase bool, hitLanes *[256][8]byte) int

@@ -4,114 +4,78 @@
 
 #include "textflag.h"
 
-// func scanAVX2(indices []uint16, x []float32, r []float32, threshold uint32) int
-// Requires: AVX, AVX2, BMI, POPCNT
-TEXT ·scanAVX2(SB), NOSPLIT, $0-88
+// func scanAVX2(indices []uint16, values []float32, x []float32, r []float32, threshold uint32, erase bool, hitLanes *[256][8]byte) int
+// Requires: AVX, AVX2, MMX+, POPCNT
+TEXT ·scanAVX2(SB), NOSPLIT, $0-120
 	MOVQ         indices_base+0(FP), AX
-	MOVQ         x_base+24(FP), CX
-	MOVQ         r_base+48(FP), DX
-	MOVQ         x_len+32(FP), BX
-	MOVL         threshold+72(FP), SI
-	DECL         SI
-	VMOVD        SI, X0
+	MOVQ         values_base+24(FP), CX
+	MOVQ         x_base+48(FP), DX
+	MOVQ         r_base+72(FP), BX
+	MOVQ         hitLanes+104(FP), SI
+	MOVB         erase+100(FP), DI
+	MOVL         threshold+96(FP), R8
+	DECL         R8
+	VMOVD        R8, X0
 	VPBROADCASTD X0, Y0
-	MOVL         $0x7fffffff, SI
-	VMOVD        SI, X1
+	MOVL         $0x7fffffff, R8
+	VMOVD        R8, X1
 	VPBROADCASTD X1, Y1
-	XORQ         SI, SI
-	XORQ         DI, DI
+	MOVL         $0x00000000, R8
+	VMOVD        R8, X2
+	VPBROADCASTD X2, Y2
+	MOVL         $0x00000000, R8
+	VMOVD        R8, X3
+	VPBROADCASTD X3, Y3
+	MOVL         $0x00080008, R8
+	VMOVD        R8, X4
+	VPBROADCASTD X4, Y4
+	XORQ         R8, R8
+	MOVQ         x_len+56(FP), R9
+	XORQ         R10, R10
 
 loop:
-	CMPQ SI, BX
-	JAE  done
+	CMPQ       R10, R9
+	JAE        done
+	PREFETCHT0 2048(DX)(R10*4)
+	PREFETCHT0 2048(BX)(R10*4)
+	VMOVUPS    (DX)(R10*4), Y5
+	VSUBPS     (BX)(R10*4), Y5, Y5
+	VPAND      Y1, Y5, Y6
+	VPCMPGTD   Y0, Y6, Y6
+	VMOVMSKPS  Y6, R11
+	VPMOVZXBD  (SI)(R11*8), Y6
+	VPERMPS    Y5, Y6, Y5
+	VMOVUPS    Y5, (CX)(R8*4)
+	VPMOVZXBW  (SI)(R11*8), X6
+	VPADDW     X3, X6, X6
+	VMOVDQU    X6, (AX)(R8*2)
+	VPADDW     X4, X3, X3
+	POPCNTQ    R11, R11
+	ADDQ       R11, R8
+	VMOVUPS    32(DX)(R10*4), Y5
+	VSUBPS     32(BX)(R10*4), Y5, Y5
+	VPAND      Y1, Y5, Y6
+	VPCMPGTD   Y0, Y6, Y6
+	VMOVMSKPS  Y6, R11
+	VPMOVZXBD  (SI)(R11*8), Y6
+	VPERMPS    Y5, Y6, Y5
+	VMOVUPS    Y5, (CX)(R8*4)
+	VPMOVZXBW  (SI)(R11*8), X6
+	VPADDW     X3, X6, X6
+	VMOVDQU    X6, (AX)(R8*2)
+	VPADDW     X4, X3, X3
+	POPCNTQ    R11, R11
+	ADDQ       R11, R8
+	TESTB      DI, DI
+	JZ         kept
+	VMOVUPS    Y2, (DX)(R10*4)
+	VMOVUPS    Y2, 32(DX)(R10*4)
 
-	// Set one bit of hits for each value that reaches the threshold.
-	XORQ      R8, R8
-	VMOVUPS   (CX)(SI*4), Y2
-	VSUBPS    (DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x00, R9
-	ORQ       R9, R8
-	VMOVUPS   32(CX)(SI*4), Y2
-	VSUBPS    32(DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x08, R9
-	ORQ       R9, R8
-	VMOVUPS   64(CX)(SI*4), Y2
-	VSUBPS    64(DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x10, R9
-	ORQ       R9, R8
-	VMOVUPS   96(CX)(SI*4), Y2
-	VSUBPS    96(DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x18, R9
-	ORQ       R9, R8
-	VMOVUPS   128(CX)(SI*4), Y2
-	VSUBPS    128(DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x20, R9
-	ORQ       R9, R8
-	VMOVUPS   160(CX)(SI*4), Y2
-	VSUBPS    160(DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x28, R9
-	ORQ       R9, R8
-	VMOVUPS   192(CX)(SI*4), Y2
-	VSUBPS    192(DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x30, R9
-	ORQ       R9, R8
-	VMOVUPS   224(CX)(SI*4), Y2
-	VSUBPS    224(DX)(SI*4), Y2, Y2
-	VPAND     Y1, Y2, Y2
-	VPCMPGTD  Y0, Y2, Y2
-	VMOVMSKPS Y2, R9
-	SHLQ      $0x38, R9
-	ORQ       R9, R8
-
-	// Store their indices. Surplus stores land where later hits will overwrite them.
-	LEAQ    (AX)(DI*2), R9
-	POPCNTQ R8, R10
-	ADDQ    R10, DI
-
-store:
-	TZCNTQ R8, R10
-	ADDQ   SI, R10
-	MOVW   R10, (R9)
-	BLSRQ  R8, R8
-	TZCNTQ R8, R10
-	ADDQ   SI, R10
-	MOVW   R10, 2(R9)
-	BLSRQ  R8, R8
-	TZCNTQ R8, R10
-	ADDQ   SI, R10
-	MOVW   R10, 4(R9)
-	BLSRQ  R8, R8
-	TZCNTQ R8, R10
-	ADDQ   SI, R10
-	MOVW   R10, 6(R9)
-	BLSRQ  R8, R8
-	LEAQ   8(R9), R9
-	JNZ    store
-	ADDQ   $0x40, SI
-	JMP    loop
+kept:
+	ADDQ $0x10, R10
+	JMP  loop
 
 done:
+	MOVQ R8, ret+112(FP)
 	VZEROUPPER
-	MOVQ DI, ret+80(FP)
 	RET

@@ -16,7 +16,7 @@ func Example() {
 	sampler.Add(weights, replica)
 
 	var v sparse.Vector
-	sampler.Threshold().Select(&v, weights, replica)
+	sampler.Threshold().Select(&v, weights, replica, false)
 	fmt.Println(v.Indices, v.Values)
 	// Output: [1 4] [4 -3]
 }

@@ -29,8 +29,9 @@ type Threshold struct {
 
 // Select sets v to the coordinates of x - r that reach the threshold. Those that
 // are NaN or infinite always do, so they cannot hide. x holds at most
-// [sparse.MaxBlockLen] values, and r as many.
-func (t Threshold) Select(v *sparse.Vector, x, r []float32) {
+// [sparse.MaxBlockLen] values, and r as many. If erase is set, the same pass leaves
+// x all zeros.
+func (t Threshold) Select(v *sparse.Vector, x, r []float32, erase bool) {
 	r = r[:len(x)]
 	v.Values = slices.Grow(v.Values[:0], len(x))[:len(x)]
 	if t.magnitude == 0 {
@@ -38,14 +39,14 @@ func (t Threshold) Select(v *sparse.Vector, x, r []float32) {
 		for i := range x {
 			v.Values[i] = x[i] - r[i]
 		}
+		if erase {
+			clear(x)
+		}
 		return
 	}
 	v.Indices = slices.Grow(v.Indices[:0], len(x))[:len(x)]
-	n := scan(v.Indices, x, r, t.magnitude)
+	n := scan(v.Indices, v.Values, x, r, t.magnitude, erase)
 	v.Indices, v.Values = v.Indices[:n], v.Values[:n]
-	for j, i := range v.Indices {
-		v.Values[j] = x[i] - r[i]
-	}
 	if t.skipTies > 0 {
 		t.thinTies(v)
 	}

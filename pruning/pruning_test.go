@@ -1,6 +1,7 @@
 package pruning
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -28,7 +29,7 @@ func selected(x []float32, density float64) (chosen []int) {
 	}
 	threshold := s.Threshold()
 	for start := 0; start < len(x); start += sparse.MaxBlockLen {
-		threshold.Select(&v, x[start:min(len(x), start+sparse.MaxBlockLen)], zeros)
+		threshold.Select(&v, x[start:min(len(x), start+sparse.MaxBlockLen)], zeros, false)
 		for _, i := range v.Indices {
 			chosen = append(chosen, start+int(i))
 		}
@@ -114,15 +115,26 @@ func TestBothScansAgreeWithAPlainLoop(t *testing.T) {
 				want = append(want, uint16(i))
 			}
 		}
-		out := make([]uint16, n+8)
-		if got := out[:scan(out[:n], x, r, sparse.Magnitude(threshold))]; !slices.Equal(got, want) {
-			t.Fatalf("scan of %d: got %v, want %v", n, got, want)
+		portable := func(indices []uint16, values, x, r []float32, threshold uint32, erase bool) int {
+			return scanPortable(indices, values, x, r, threshold, erase, 0)
 		}
-		if slices.Max(out[n:]) != 0 {
-			t.Fatalf("scan of %d wrote past its buffer", n)
-		}
-		if got := out[:scanPortable(out, x, r, sparse.Magnitude(threshold), 0)]; !slices.Equal(got, want) {
-			t.Fatalf("portable scan of %d: got %v, want %v", n, got, want)
+		for _, scan := range []func([]uint16, []float32, []float32, []float32, uint32, bool) int{scan, portable} {
+			indices, values, scanned, erase := make([]uint16, n+8), make([]float32, n+8), slices.Clone(x), trial%2 == 0
+			hits := scan(indices[:n], values[:n], scanned, r, sparse.Magnitude(threshold), erase)
+			if !slices.Equal(indices[:hits], want) {
+				t.Fatalf("scan of %d: got %v, want %v", n, indices[:hits], want)
+			}
+			for j, i := range want {
+				if cmp.Compare(values[j], x[i]-r[i]) != 0 {
+					t.Fatalf("scan of %d: value %d is %g, want %g", n, i, values[j], x[i]-r[i])
+				}
+			}
+			if slices.Max(indices[n:]) != 0 || slices.Compare(values[n:], make([]float32, 8)) != 0 {
+				t.Fatalf("scan of %d wrote past its buffers", n)
+			}
+			if erase && slices.Compare(scanned, make([]float32, n)) != 0 || !erase && slices.Compare(scanned, x) != 0 {
+				t.Fatalf("scan of %d with erase %v left the wrong x", n, erase)
+			}
 		}
 	}
 }

@@ -2,6 +2,6 @@
 
 package pruning
 
-func scan(indices []uint16, x, r []float32, threshold uint32) int {
-	return scanPortable(indices, x, r, threshold, 0)
+func scan(indices []uint16, values, x, r []float32, threshold uint32, erase bool) int {
+	return scanPortable(indices, values, x, r, threshold, erase, 0)
 }

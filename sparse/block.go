@@ -9,7 +9,10 @@ import (
 // ErrNotFinite reports NaN, an infinity or a value beyond [MaxMagnitude].
 var ErrNotFinite = errors.New("a value is NaN, infinite or beyond 1e30")
 
-var errTruncated = errors.New("the block is truncated")
+var (
+	errTruncated     = errors.New("the block is truncated")
+	errRiceParameter = errors.New("a Rice parameter is above 14")
+)
 
 // Encoder encodes blocks. Its zero value is ready, and it reuses its buffers.
 type Encoder struct {
@@ -23,9 +26,6 @@ func (e *Encoder) Append(dst []byte, id, blockLen int, v *Vector, q Quantizer) (
 	if len(v.Values) == 0 {
 		return dst, nil
 	}
-	if !Finite(v.Values) {
-		return dst, ErrNotFinite
-	}
 	q = q.forCount(len(v.Values))
 	coding := everyIndex
 	body := binary.AppendUvarint(append(e.body[:0], 0), uint64(len(v.Values)))
@@ -37,7 +37,10 @@ func (e *Encoder) Append(dst []byte, id, blockLen int, v *Vector, q Quantizer) (
 		body = appendSized(body, indices)
 	}
 	body[0] = byte(q)<<4 | byte(coding)
-	e.body = e.appendValues(body, v.Values, q)
+	var finite bool
+	if e.body, finite = e.appendValues(body, v.Values, q); !finite {
+		return dst, ErrNotFinite
+	}
 	return appendSized(binary.AppendUvarint(dst, uint64(id)), e.body), nil
 }
 

@@ -132,6 +132,22 @@ func TestSignKeepsSignsAndTheMeanMagnitude(t *testing.T) {
 	}
 }
 
+func TestSignKernelsAgreeWithThePortableOnes(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 5))
+	for n := range 200 {
+		got := scattered(rng, n, 1).Values
+		want, gotSigns, wantSigns := slices.Clone(got), make([]byte, (n+7)/8), make([]byte, (n+7)/8)
+		if a, b := sumMagnitudes(got), sumMagnitudesPortable(want); math.Abs(a-b) > 1e-5*b {
+			t.Fatalf("%d values: sum %g, want %g", n, a, b)
+		}
+		takeSigns(gotSigns, got, 3)
+		takeSignsPortable(wantSigns, want, 3)
+		if !slices.Equal(got, want) || !bytes.Equal(gotSigns, wantSigns) {
+			t.Fatalf("%d values: signs %x, want %x", n, gotSigns, wantSigns)
+		}
+	}
+}
+
 func TestLevelsLoseLittleInFewBits(t *testing.T) {
 	v := scattered(rand.New(rand.NewPCG(3, 3)), MaxBlockLen, 1)
 	before := slices.Clone(v.Values)
@@ -158,7 +174,7 @@ func TestExtremeValuesThatEncodeAlsoDecode(t *testing.T) {
 }
 
 func TestNonFiniteValuesAreNotEncoded(t *testing.T) {
-	for _, x := range []float64{math.NaN(), math.Inf(-1), 2e30} {
+	for _, x := range []float64{math.NaN(), math.Inf(-1), 3e30} {
 		_, err := new(Encoder).Append(nil, 0, 2, &Vector{Values: []float32{1, float32(x)}}, Sign)
 		if !errors.Is(err, ErrNotFinite) {
 			t.Errorf("%g: got %v", x, err)

@@ -23,5 +23,5 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(len(run), "bytes:", received.Indices, received.Values)
-	// Output: 15 bytes: [3 500 998] [1 -1 1]
+	// Output: 16 bytes: [3 500 998] [1 -1 1]
 }

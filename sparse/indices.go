@@ -28,10 +28,9 @@ func (e *Encoder) smallestIndices(indices []uint16) (indexCoding, []byte) {
 	var runs int
 	e.rice, runs = encodeRice(e.rice, indices)
 
-	// Rice is within 2% of the entropy of scattered indices. Only runs or a
-	// repeating bitmap can beat it, so Roaring is not built for the rest.
-	structured := min(roaringHeaderLen+4*runs, roaringBitsLen)
-	if 2*structured > 3*len(e.rice) {
+	// Rice is within 2% of the entropy of scattered indices. Only runs, or a bitmap
+	// dense enough to repeat itself, can beat it, so Roaring is not built for the rest.
+	if rice := len(e.rice); 2*(roaringHeaderLen+4*runs) > 3*rice && 4*rice < 3*roaringBitsLen {
 		return riceGaps, e.rice
 	}
 	coding, best := riceGaps, e.rice

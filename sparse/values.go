@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // Quantizer says how coarsely values travel.
@@ -36,37 +37,44 @@ func (q Quantizer) forCount(n int) Quantizer {
 }
 
 // appendValues encodes values, and replaces each with what a decoder will see.
-func (e *Encoder) appendValues(dst []byte, values []float32, q Quantizer) []byte {
-	switch q {
-	case Sign:
+func (e *Encoder) appendValues(dst []byte, values []float32, q Quantizer) (_ []byte, finite bool) {
+	switch {
+	case q == Sign:
 		return appendSigns(dst, values)
-	case Levels:
-		return e.appendLevels(dst, values)
+	case !Finite(values):
+		return dst, false
+	case q == Levels:
+		return e.appendLevels(dst, values), true
 	default:
-		for _, x := range values {
-			dst = appendFloat(dst, x)
-		}
-		return dst
+		return appendFloats(dst, values), true
 	}
 }
 
-func appendSigns(dst []byte, values []float32) []byte {
-	var sum float64
+// appendSigns needs no pass to look for NaN, which would spoil the mean.
+func appendSigns(dst []byte, values []float32) (_ []byte, finite bool) {
+	mean := float32(sumMagnitudes(values) / float64(len(values)))
+	dst = appendFloat(dst, mean)
+	n := (len(values) + 7) / 8
+	dst = slices.Grow(dst, n)[:len(dst)+n]
+	takeSigns(dst[len(dst)-n:], values, mean)
+	return dst, Finite([]float32{mean})
+}
+
+func sumMagnitudesPortable(values []float32) (sum float64) {
 	for _, x := range values {
 		sum += math.Abs(float64(x))
 	}
-	mean := math.Float32bits(float32(sum / float64(len(values))))
-	dst = binary.LittleEndian.AppendUint32(dst, mean)
-	for ; len(values) > 0; values = values[min(8, len(values)):] {
-		var signs uint32
-		for i, x := range values[:min(8, len(values))] {
-			sign := math.Float32bits(x) & signBit
-			signs |= sign >> (31 - i)
-			values[i] = math.Float32frombits(mean | sign)
-		}
-		dst = append(dst, byte(signs))
+	return sum
+}
+
+// takeSignsPortable packs the values' signs, and gives every value the one magnitude.
+func takeSignsPortable(signs []byte, values []float32, magnitude float32) {
+	clear(signs)
+	for i, x := range values {
+		sign := math.Float32bits(x) & signBit
+		signs[i>>3] |= byte(sign >> 31 << (i & 7))
+		values[i] = math.Float32frombits(math.Float32bits(magnitude) | sign)
 	}
-	return dst
 }
 
 func (e *Encoder) appendLevels(dst []byte, values []float32) []byte {
@@ -134,6 +142,15 @@ func valueSizeError(values []float32, data []byte) error {
 
 func appendFloat(dst []byte, x float32) []byte {
 	return binary.LittleEndian.AppendUint32(dst, math.Float32bits(x))
+}
+
+func appendFloats(dst []byte, values []float32) []byte {
+	dst = slices.Grow(dst, 4*len(values))
+	out := dst[len(dst) : len(dst)+4*len(values)]
+	for i, x := range values {
+		binary.LittleEndian.PutUint32(out[4*i:], math.Float32bits(x))
+	}
+	return dst[:len(dst)+len(out)]
 }
 
 func readFloat(b []byte) float32 {

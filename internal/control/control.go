@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -67,6 +68,9 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 	if err != nil {
 		return fmt.Errorf("cannot map the staging file: %w", err)
 	}
+	// The heap is mostly one replica, free of pointers and cheap to mark. By default
+	// it would gather as much garbage again; this allows 4%, or 4 MB if that is more.
+	debug.SetGCPercent(min(100, max(4, 100*(4<<20)/(4*len(values)+1))))
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	p := &process{staging: values, commands: readCommands(ctx, in, cancel)}

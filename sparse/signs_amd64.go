@@ -1,0 +1,34 @@
+//go:build !purego
+
+package sparse
+
+import "golang.org/x/sys/cpu"
+
+//go:generate go run -C ../internal/asmgen . -pkg sparse -out ../../sparse/avx2_amd64.s -stubs ../../sparse/avx2_amd64.go
+
+// vectorized returns how many of n values the AVX2 kernels take.
+func vectorized(n int) int {
+	if !cpu.X86.HasAVX2 {
+		return 0
+	}
+	return n &^ 7
+}
+
+func sumMagnitudes(values []float32) float64 {
+	n := vectorized(len(values))
+	sum := sumMagnitudesPortable(values[n:])
+	if n > 0 {
+		var lanes [8]float32
+		sumMagnitudesAVX2(&lanes, values[:n])
+		sum += sumMagnitudesPortable(lanes[:])
+	}
+	return sum
+}
+
+func takeSigns(signs []byte, values []float32, magnitude float32) {
+	n := vectorized(len(values))
+	if n > 0 {
+		takeSignsAVX2(signs[:n/8], values[:n], magnitude)
+	}
+	takeSignsPortable(signs[n/8:], values[n:], magnitude)
+}

@@ -1,0 +1,9 @@
+//go:build !amd64 || purego
+
+package sparse
+
+func sumMagnitudes(values []float32) float64 { return sumMagnitudesPortable(values) }
+
+func takeSigns(signs []byte, values []float32, magnitude float32) {
+	takeSignsPortable(signs, values, magnitude)
+}
