@@ -10,7 +10,7 @@ import (
 
 func large(blocks int) (*cluster, []float32) {
 	n := blocks * sparse.MaxBlockLen
-	c := newCluster(nil, Follow(0.08), slices.Repeat([]Block{{Len: sparse.MaxBlockLen}}, blocks), make([]float32, n), 1)
+	c := newCluster(nil, Follow(0.095), slices.Repeat([]Block{{Len: sparse.MaxBlockLen}}, blocks), make([]float32, n), 1)
 	return c, normal(rand.New(rand.NewPCG(0, 0)), n)
 }
 

@@ -51,13 +51,18 @@ const (
 // Elastic is the 2015 rule. At density 1 it is the paper's algorithm. Below, only
 // the largest differences exert their force.
 func Elastic(density float64) Rule {
-	return Rule{Up: density, Down: min(1, downPerUp*density)}
+	return Rule{Up: density, Down: downFor(density)}
 }
 
 // Follow is the rule under which workers move with the centre. At density 1 it is
 // plain model averaging.
 func Follow(density float64) Rule {
-	return Rule{Follow: true, Up: density, Down: min(1, downPerUp*density)}
+	return Rule{Follow: true, Up: density, Down: downFor(density)}
+}
+
+// downFor stays below 1 if up does, because density 1 also means float32.
+func downFor(up float64) float64 {
+	return max(up, min(0.99, downPerUp*up))
 }
 
 // Origin is what the rule needs to know about a push.

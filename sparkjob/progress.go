@@ -1,6 +1,7 @@
 package sparkjob
 
 import (
+	"cmp"
 	"errors"
 	"math"
 )
@@ -63,6 +64,9 @@ type Totals struct {
 	Samples   int64 `json:"samples"`
 	// Loss is the mean of each worker's latest.
 	Loss *float64 `json:"loss"`
+	// Diverged is set while that is over ten times the mean of their first losses.
+	// Weights can be useless long before they overflow.
+	Diverged bool `json:"diverged"`
 	// BestEpoch has the lowest validation loss; it is 0 before there is one.
 	BestEpoch int `json:"best_epoch"`
 	// Stopped is set once patience has run out.
@@ -80,9 +84,9 @@ type Progress struct {
 
 type rankProgress struct {
 	Position
-	planned  int64
-	loss     *float32
-	finished bool
+	planned     int64
+	first, loss *float32
+	finished    bool
 }
 
 type epochSums struct {
@@ -109,7 +113,7 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 		w.planned = r.Planned
 	}
 	if r.Loss != nil {
-		w.loss = r.Loss
+		w.first, w.loss = cmp.Or(w.first, r.Loss), r.Loss
 	}
 	if i := w.Epochs - len(p.history); i >= 0 && w.Epochs < MaxEpochs {
 		for i >= len(p.open) {
@@ -167,14 +171,15 @@ func (p *Progress) History() []Epoch { return p.history }
 
 // Totals returns the job's figures so far.
 func (p *Progress) Totals() Totals {
-	var loss mean
+	var first, loss mean
 	for _, w := range p.ranks {
 		if w.loss != nil {
+			first.add(float64(*w.first), 1)
 			loss.add(float64(*w.loss), 1)
 		}
 	}
 	totals := p.totals
-	totals.Loss = loss.value()
+	totals.Loss, totals.Diverged = loss.value(), first.sum > 0 && loss.sum > 10*first.sum
 	return totals
 }
 

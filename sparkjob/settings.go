@@ -62,7 +62,7 @@ type preset struct {
 	density float64
 }
 
-var presets = map[string]preset{RuleFollow: {24, 0.08}, RulePruned: {8, 0.25}, RuleEASGD: {8, 1}}
+var presets = map[string]preset{RuleFollow: {24, 0.095}, RulePruned: {8, 0.45}, RuleEASGD: {8, 1}}
 
 // UnmarshalJSON fills in the defaults, and names a setting that is unknown or of the wrong type.
 func (s *Settings) UnmarshalJSON(data []byte) error {

@@ -30,7 +30,7 @@ type Config struct {
 	Workload string    `json:"workload"`
 	Data     string    `json:"-"`
 	Label    string    `json:"-"`
-	Methods  []string  `json:"methods"`
+	Methods  []string  `json:"methods,omitempty"`
 	Rates    []float64 `json:"rates"`
 	Workers  int       `json:"workers"`
 	Steps    int       `json:"steps"`
@@ -72,6 +72,9 @@ func (c Config) Validate() error {
 }
 
 func (c Config) methods() (methods []method, err error) {
+	if len(c.Methods) == 0 {
+		c.Methods = defaultMethods(c.torch())
+	}
 	for _, text := range c.Methods {
 		m, err := parseMethod(text, c)
 		if err != nil {
@@ -94,9 +97,6 @@ type session struct {
 // Measure makes all runs, and reports each on log. After an error the result
 // holds the runs that were finished.
 func Measure(ctx context.Context, c Config, log io.Writer) (*Result, error) {
-	if len(c.Methods) == 0 {
-		c.Methods = defaultMethods(c.torch())
-	}
 	c.Marks = min(c.Marks, c.Steps)
 	result := newResult(c)
 	methods, err := c.methods()

@@ -217,3 +217,37 @@ func TestATicketOpensOnlyItsOwnJob(t *testing.T) {
 	impostor.Certificate = serve(t, 0).Certificate
 	wantError(t, impostor.Abort(t.Context(), ""), "certificate")
 }
+
+// Workers that solve their problem within a period, at uneven speeds, are the hardest
+// case for stability. Some mixes are slow, but none may move away from the target.
+func TestNoMixOfSettingsDiverges(t *testing.T) {
+	rng, target := rand.New(rand.NewPCG(9, 9)), normal(9)
+	for trial := range 12 {
+		rule, workers := []string{"follow", "follow", "pruned"}[trial%3], 1<<rng.IntN(5)
+		settings := fmt.Sprintf(`{"workers": %d, "rule": %q, "density": %g, "staleness": %s}`,
+			workers, rule, []float64{0.001, 0.1, 0.3, 0.6, 1}[rng.IntN(5)], []string{"null", "null", "0", "3"}[rng.IntN(4)])
+		job := create(t, serve(t, 1+rng.IntN(2)), settings)
+		var all []*worker
+		for rank := range workers {
+			all = append(all, join(t, job.Ticket(), rank))
+		}
+		var group errgroup.Group
+		for rank, w := range all {
+			group.Go(func() error {
+				defer w.Close() // without a last push, which could mend the centre
+				for range 20 {
+					copy(w.x, target)
+					time.Sleep(time.Duration(rank%4) * time.Millisecond)
+					if err := w.exchange(false); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		}
+		check(t, group.Wait())
+		if d := rmsDistance(pull(t, job), target); d > 0.9 {
+			t.Errorf("%s: the centre is %.2f from the target, having started at 1", settings, d)
+		}
+	}
+}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -96,11 +97,12 @@ class Job:
         return status
 
     def close(self) -> None:
-        """Deletes the job from its servers. Workers that are still running get an error."""
-        try:
-            with contextlib.suppress(
-                SparsewireError
-            ):  # servers that have died must not hide the error that they caused
-                self._final = self.summary
-        finally:
-            self._agent.close()
+        """Deletes the job from its servers, and warns if its loss blew up. Workers that still run get an error."""
+        if self._final is not None:
+            return
+        # Servers that have died must not hide the error that they caused.
+        with self._agent, contextlib.suppress(SparsewireError):
+            self._final = self.summary
+        if self._final is not None and self._final.diverged:
+            message = f"training has diverged: the loss rose over tenfold, to {self._final.loss:.3g}"
+            warnings.warn(f"{message}; lower the learning rate or the period", RuntimeWarning, stacklevel=3)

@@ -23,6 +23,8 @@ class Summary:
     samples: int = 0
     #: The mean of each worker's latest loss.
     loss: float | None = None
+    #: Whether that is over ten times the mean of their first losses.
+    diverged: bool = False
     #: The epoch, from 1, with the lowest validation loss; 0 without validation.
     best_epoch: int = 0
     stopped_early: bool = False

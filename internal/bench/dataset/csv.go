@@ -52,7 +52,7 @@ func parseCSV(data []byte, label string) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, row := new(table), first
+	t, row := &table{label: names[labelAt]}, first
 	if hasHeader {
 		row, err = rows.next()
 	}

@@ -35,6 +35,8 @@ type Set struct {
 	// Labels are class numbers or, if Classes is 0, standardised quantities.
 	Labels  []float32
 	Classes int
+	// Label names the labels' column, if they came from one. It may have been guessed.
+	Label string
 }
 
 // Rows returns the number of rows.
@@ -48,6 +50,9 @@ func (s *Set) String() string {
 	if s.Classes == 0 {
 		task = "regression"
 	}
+	if s.Label != "" {
+		task += fmt.Sprintf(" in column %q", s.Label)
+	}
 	return fmt.Sprintf("%d rows, %d features, %s", s.Rows(), s.Width, task)
 }
 
@@ -56,6 +61,7 @@ type table struct {
 	width    int
 	features []float32
 	labels   []string
+	label    string
 }
 
 // Read loads a CSV, Parquet or IDX file, which may be gzipped. The format is told
@@ -146,7 +152,7 @@ func (t *table) prepare() (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	set := &Set{Width: t.width, Classes: classes}
+	set := &Set{Width: t.width, Classes: classes, Label: t.label}
 	for _, i := range rand.New(rand.NewPCG(0, 0)).Perm(len(labels)) {
 		set.Features = append(set.Features, t.features[i*t.width:(i+1)*t.width]...)
 		set.Labels = append(set.Labels, labels[i])

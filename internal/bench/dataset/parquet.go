@@ -31,7 +31,7 @@ func parseParquet(data []byte, label string) (t *table, err error) {
 	if err != nil {
 		return nil, err
 	}
-	r := parquetRows{table: new(table), label: names[labelAt], leaves: file.Schema().Columns()}
+	r := parquetRows{table: &table{label: names[labelAt]}, leaves: file.Schema().Columns()}
 	reader := parquet.NewReader(file)
 	defer reader.Close()
 	for rows := make([]parquet.Row, 256); ; {
@@ -53,7 +53,6 @@ func parseParquet(data []byte, label string) (t *table, err error) {
 
 type parquetRows struct {
 	*table
-	label  string
 	leaves [][]string // the path of each column of values
 }
 

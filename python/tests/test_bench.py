@@ -1,0 +1,102 @@
+"""`sparsewire bench`, as a user runs it."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from sparsewire._bench import models, workloads
+
+
+def bench(flags, *paths):
+    command = [Path(sys.executable).with_name("sparsewire"), "bench", *flags.split(), *paths]
+    return subprocess.run(command, capture_output=True, text=True, timeout=280)
+
+
+def measure(flags, *paths):
+    finished = bench(f"--json {flags}", *paths)
+    assert finished.returncode == 0, finished.stderr
+    result = json.loads(finished.stdout)
+    return result, {row["method"]: row for row in result["rows"]}
+
+
+def test_the_go_workload_saves_traffic_at_no_cost_in_loss():
+    result, rows = measure("--method follow --method easgd --method solo --method follow:rate=1e6 --steps 512")
+    assert result["data"].startswith("generated")
+    assert rows["easgd"]["bytes"] == pytest.approx(4 * 512 / 8 * 8 * result["parameters"], rel=0.05)
+    assert rows["follow"]["reduction"]["easgd"] > 90
+    assert rows["follow"]["loss"] < min(rows["easgd"]["loss"], rows["solo"]["loss"])
+    assert rows["follow:rate=1e6"]["diverged"]
+
+
+def test_a_users_file_across_standing_servers_with_a_report(standing, tmp_path):
+    x = np.random.default_rng(0).normal(size=(500, 3))
+    data = tmp_path / "<b>&.csv"
+    data.write_text("kind;a;b;c\n" + "".join(f"{'yes' if a > b else 'no'};{a};{b};{c}\n" for a, b, c in x))
+    flags = f"--servers {standing()},{standing()} --workers 2 --steps 200 --label kind --report {tmp_path / 'page.html'}"
+    finished = bench(flags, "--data", data)
+
+    assert float(re.search(r"^follow +1x +\S+ +([\d.]+)%", finished.stdout, re.M)[1]) > 90
+    page = (tmp_path / "page.html").read_text()
+    assert page.count("<svg") == 2
+    assert all(text in page for text in ("&lt;b&gt;&amp;.csv", "1.weight", "averaging:period=128"))
+    assert not re.search(r"<script|src=|href=|ZgotmplZ|NaN", page)
+
+
+def test_pytorch_peers_run_on_shaped_links_whose_counters_agree():
+    methods = " ".join(f"--method {method}" for method in ("follow", "easgd", "ddp", "ddp-fp16", "powersgd"))
+    result, rows = measure(f"--workload workload:halves --workers 2 --steps 200 --link 1gbit {methods}")
+    assert all(row["accuracy"] > 0.85 for row in rows.values())
+    # A ring all-reduce between two workers sends the model once each way in every step.
+    assert rows["ddp"]["bytes"] == pytest.approx(200 * 2 * 4 * result["parameters"], rel=0.05)
+    assert rows["ddp-fp16"]["reduction"]["ddp"] == pytest.approx(2, rel=0.05)
+    assert rows["powersgd"]["reduction"]["ddp"] > 5
+    for run in result["runs"]:
+        payload = run["kernel"]["bytes"] - 66 * run["kernel"]["packets"]
+        assert payload == pytest.approx(run["curve"][-1]["bytes"], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--workload lstm", "needs --data with a text file"),
+        ("--workload workload:incomplete", "must return a dict of model_fn"),
+        ("--data nowhere.csv", "nowhere.csv: no such file"),
+        ("--report nowhere/page.html", "--report: open nowhere/page.html"),
+        ("--workload cnn --python no-such-python", "cannot start a trainer"),
+    ],
+)
+def test_a_mistake_gets_one_line(flags, message):
+    finished = bench(f"--workers 1 {flags}")
+    assert finished.returncode == 1
+    assert message in finished.stderr
+    assert len(finished.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet", "lstm", "transformer"])
+def test_each_workload_gives_its_model_a_loss(name, tmp_path):
+    for split in "train", "t10k":
+        (tmp_path / f"{split}-images-idx3-ubyte").write_bytes(bytes(16 + 4 * 784))
+        (tmp_path / f"{split}-labels-idx1-ubyte").write_bytes(bytes(8 + 4))
+    (tmp_path / "text").write_text("0123456789" * 1000)
+    workload = workloads.load(name, str(tmp_path if name in ("cnn", "resnet") else tmp_path / "text"))
+    (x, y), module = workload.test, workload.model_fn()
+    assert workload.loss_fn(module(x), y).item() == pytest.approx(np.log(10), abs=1)
+
+
+def test_the_resnet_has_a_million_weights_and_the_transformer_cannot_see_ahead():
+    assert sum(p.numel() for p in models.resnet().parameters()) > 1e6
+    transformer, text = models.CharTransformer(5, 4).eval(), torch.tensor([[1, 2, 3, 4], [1, 2, 3, 0]])
+    with torch.no_grad():
+        first, second = transformer(text)
+    assert torch.allclose(first[:3], second[:3], atol=1e-5)
+
+
+def test_kernels_reports_every_column():
+    finished = bench("kernels --parameters 300000")
+    assert re.fullmatch(r"300000 .* ms +[\d.]+x +[\d.]+x", finished.stdout.splitlines()[-1])
