@@ -8,9 +8,11 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
@@ -45,6 +47,10 @@ func Dial(address, token string, config *tls.Config) (*Client, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResultSize)),
 		grpc.WithDisableRetry(),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: 2 * time.Second},
+			MinConnectTimeout: 20 * time.Second,
+		}),
 	)
 	if err != nil {
 		return nil, err
@@ -90,6 +96,23 @@ func (c *Client) Act(ctx context.Context, action string, body, result any) error
 		return fromStatus(err)
 	}
 	return Unmarshal(reply.Body, result)
+}
+
+// List returns the status of each job that the token opens, as JSON.
+func (c *Client) List(ctx context.Context) (statuses []json.RawMessage, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	in, err := c.flight.ListFlights(c.withHeaders(ctx), &flight.Criteria{})
+	for err == nil {
+		var info *flight.FlightInfo
+		if info, err = in.Recv(); err == nil {
+			statuses = append(statuses, info.AppMetadata)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return statuses, nil
+	}
+	return nil, fromStatus(err)
 }
 
 // Put sends a command and the values in parts.

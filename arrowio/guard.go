@@ -37,7 +37,7 @@ var (
 // every length is checked against the bytes that really came.
 type guard struct {
 	in        receiver
-	first     *flight.FlightData // already taken from in, for its descriptor
+	first     *flight.FlightData // already taken from in
 	column    column
 	sawSchema bool
 }

@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
@@ -31,8 +33,9 @@ const (
 	pingAfter   = 30 * time.Second
 	pingTimeout = 30 * time.Second
 	// windowSize is fixed, because gRPC sizes a window by pinging after each message.
-	windowSize = 8 << 20
-	maxStreams = 64 // on one connection
+	// A server's is smaller: it is what each waiting worker can make the server hold.
+	windowSize, serverWindowSize = 8 << 20, 256 << 10
+	maxStreams                   = 64 // on one connection
 )
 
 // Service is what a [Server] serves. Its errors should come from [Errorf].
@@ -81,7 +84,7 @@ func header(ctx context.Context, name string) string {
 	return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",")
 }
 
-// Server is a Flight server.
+// Server is a Flight server. It also answers gRPC's health checks.
 type Server struct {
 	grpc *grpc.Server
 }
@@ -89,17 +92,21 @@ type Server struct {
 // NewServer serves a service, in clear text if config is nil.
 func NewServer(service Service, config *tls.Config, log *slog.Logger) *Server {
 	options := []grpc.ServerOption{
+		grpc.WaitForHandlers(true),
 		grpc.MaxRecvMsgSize(MaxMessageSize),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.MaxHeaderListSize(16 << 10),
 		grpc.ConnectionTimeout(pingTimeout),
-		grpc.StaticStreamWindowSize(windowSize),
-		grpc.StaticConnWindowSize(windowSize),
+		grpc.StaticStreamWindowSize(serverWindowSize),
+		grpc.StaticConnWindowSize(serverWindowSize),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		// Every Flight call that is implemented is a stream.
-		grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
+		grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
 			defer Recover(log, &err)
+			if strings.HasPrefix(info.FullMethod, "/"+healthpb.Health_ServiceDesc.ServiceName+"/") {
+				return handle(srv, stream) // probes have no token
+			}
 			if err := admit(stream.Context(), service); err != nil {
 				return err
 			}
@@ -111,6 +118,7 @@ func NewServer(service Service, config *tls.Config, log *slog.Logger) *Server {
 	}
 	s := &Server{grpc.NewServer(options...)}
 	flight.RegisterFlightServiceServer(s.grpc, &handlers{service: service})
+	healthpb.RegisterHealthServer(s.grpc, health.NewServer())
 	return s
 }
 
@@ -135,5 +143,5 @@ func Recover(log *slog.Logger, err *error) {
 // Serve accepts connections until Stop.
 func (s *Server) Serve(l net.Listener) error { return s.grpc.Serve(meteredListener{l}) }
 
-// Stop closes the listener and all connections.
+// Stop closes the listener and all connections, and waits for the calls to return.
 func (s *Server) Stop() { s.grpc.Stop() }

@@ -8,7 +8,7 @@
 //	values: float32    a shard's values, read or written whole
 //
 // A packet is the unit of an exchange: rows, and a JSON header. It travels as
-// record batches of about 1 MiB. The header is the app_metadata of the last, and
+// record batches of about 64 KiB, or of one row. The header is the app_metadata of the last, and
 // so also marks the end; a packet without rows is a metadata-only message.
 //
 // Arrow's writer produces every message, but Arrow's reader never sees a peer's
@@ -38,7 +38,8 @@ const (
 	// MaxHeaderSize bounds a packet's header.
 	MaxHeaderSize = 4 << 10
 
-	batchSize = 1 << 20
+	// batchSize is small because a server holds a few batches for each worker.
+	batchSize = 64 << 10
 	// rowOverhead is charged against a packet's limit for each row, so that empty
 	// rows cannot be sent without end.
 	rowOverhead = 24
@@ -109,6 +110,16 @@ func writeColumn(w *flight.Writer, schema *arrow.Schema, column arrow.Array, met
 	record := array.NewRecord(schema, []arrow.Array{column}, int64(column.Len()))
 	defer record.Release()
 	return fromStatus(w.WriteWithAppMetadata(record, metadata))
+}
+
+// Await returns when the next packet has begun to arrive.
+func (s *Stream) Await() (err error) {
+	for s.guard.first == nil || len(s.guard.first.DataHeader)+len(s.guard.first.AppMetadata) == 0 {
+		if s.guard.first, err = s.guard.in.Recv(); err != nil {
+			return fromStatus(err)
+		}
+	}
+	return nil
 }
 
 // Receive reads a packet whose rows hold at most limit bytes, and decodes its

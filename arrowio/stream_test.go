@@ -65,7 +65,7 @@ func TestPacketsOfAnySizeArriveWhole(t *testing.T) {
 		}
 	}
 	for _, m := range wire {
-		if len(m.DataBody) > MaxMessageSize/2 {
+		if len(m.DataBody) > 2*batchSize {
 			t.Fatalf("a message of %d bytes", len(m.DataBody))
 		}
 	}
@@ -81,7 +81,7 @@ func TestPacketsOfAnySizeArriveWhole(t *testing.T) {
 }
 
 func TestValuesMustBeExactlyAsManyAsExpected(t *testing.T) {
-	values := make([]float32, batchSize/4+3)
+	values := make([]float32, valuesPerBatch+3)
 	for i := range values {
 		values[i] = float32(i)
 	}

@@ -52,14 +52,33 @@ func ServerTLS(certificate, key string) (*tls.Config, error) {
 	return config, nil
 }
 
+// RequireClients makes a server admit only clients with a certificate from authority, in PEM.
+func RequireClients(config *tls.Config, authority string) (err error) {
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	config.ClientCAs, err = poolOf(authority)
+	return err
+}
+
+// ClientTLS trusts servers whose certificate is from authority, in PEM, and names their host.
+func ClientTLS(authority string) (_ *tls.Config, err error) {
+	config := baseTLS()
+	config.RootCAs, err = poolOf(authority)
+	return config, err
+}
+
 // PinnedTLS trusts one certificate from [NewCertificate], whatever the host.
 func PinnedTLS(certificate string) (*tls.Config, error) {
-	config := baseTLS()
-	config.RootCAs, config.ServerName = x509.NewCertPool(), pinnedName
-	if !config.RootCAs.AppendCertsFromPEM([]byte(certificate)) {
-		return nil, errors.New("the pinned certificate is not valid PEM")
+	config, err := ClientTLS(certificate)
+	config.ServerName = pinnedName
+	return config, err
+}
+
+func poolOf(certificates string) (*x509.CertPool, error) {
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM([]byte(certificates)) {
+		return nil, errors.New("there is no certificate in PEM form")
 	}
-	return config, nil
+	return pool, nil
 }
 
 // baseTLS turns off two features that spend bytes to speed up web pages.

@@ -14,6 +14,8 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/memory"
 )
 
+const valuesPerBatch = 1 << 18
+
 // ValueWriter sends a shard's values.
 type ValueWriter struct {
 	writer *flight.Writer
@@ -25,7 +27,7 @@ func newValueWriter(out sender) *ValueWriter {
 
 // Write sends the next values. It does not keep them.
 func (w *ValueWriter) Write(values []float32) error {
-	for chunk := range slices.Chunk(values, batchSize/4) {
+	for chunk := range slices.Chunk(values, valuesPerBatch) {
 		buffers := []*memory.Buffer{nil, memory.NewBufferBytes(arrow.Float32Traits.CastToBytes(chunk))}
 		data := array.NewData(arrow.PrimitiveTypes.Float32, len(chunk), buffers, nil, 0, 0)
 		err := writeColumn(w.writer, valuesSchema, array.NewFloat32Data(data), nil)

@@ -32,6 +32,6 @@ func BenchmarkApply(b *testing.B) {
 	copy(c.workers[0].staging, weights)
 	q := must(c.workers[0].Push(4, false))
 	for b.Loop() {
-		c.center.Apply(must(c.center.Decode(q)), Origin{Workers: 4})
+		c.center.Apply(must(c.center.Check(q)), Origin{Workers: 4})
 	}
 }

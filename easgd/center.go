@@ -19,7 +19,6 @@ type Center struct {
 	rule    Rule
 	blocks  []Block
 	initial string
-	pushes  sync.Pool // of *Push
 
 	locks   []sync.Mutex // guard c and buffers, block by block
 	c       [][]float32
@@ -31,6 +30,8 @@ type Center struct {
 	log        publicationLog
 	snapshot   Update // of the current version, once someone has needed it
 	version    atomic.Uint64
+	// A replica at version alias holds the values of version base; see Rebase.
+	alias, base uint64
 }
 
 // NewCenter starts from values, the blocks one after another, and keeps the slice.
@@ -42,8 +43,7 @@ func NewCenter(rule Rule, blocks []Block, values []float32) (*Center, error) {
 	c.p, c.initial = clone(c.c), digest(c.c)
 	c.differ = newDiffer(blocks, c.c, c.p, false, func(id int, d *sparse.Vector) { d.AddTo(c.p[id], 1) })
 	c.locks = c.differ.locks
-	c.log.limit = 2 * countWeights(blocks) // half of what a snapshot costs
-	c.pushes.New = func() any { return &Push{vectors: make([]sparse.Vector, len(blocks))} }
+	c.log.limit = countWeights(blocks) // a quarter of what a snapshot costs
 	return c, nil
 }
 
@@ -54,38 +54,47 @@ func (c *Center) InitialDigest() string { return c.initial }
 // Version counts the publications.
 func (c *Center) Version() uint64 { return c.version.Load() }
 
-// Push is a worker's update, decoded and found valid.
+// Push is a worker's update that was found valid. It stays encoded: decoding it a
+// second time costs less than holding, for each push in progress, up to a whole model.
 type Push struct {
-	vectors []sparse.Vector // by block; empty where nothing was sent
+	bodies [][]byte // by block; nil where nothing was sent
 }
 
-// Decode checks all of a push, so that a bad one changes nothing.
-func (c *Center) Decode(u Update) (*Push, error) {
-	push := c.pushes.Get().(*Push)
-	for id := range push.vectors {
-		push.vectors[id].Reset()
-	}
-	err := u.Each(len(c.blocks), func(id int, body []byte) error {
-		if len(push.vectors[id].Values) > 0 {
+var scratch = sync.Pool{New: func() any { return new(sparse.Vector) }}
+
+// Check decodes all of a push, so that a bad one changes nothing. The result refers to u.
+func (c *Center) Check(u Update) (Push, error) { return c.check(u, false) }
+
+func (c *Center) check(u Update, whole bool) (Push, error) {
+	v := scratch.Get().(*sparse.Vector)
+	defer scratch.Put(v)
+	push := Push{make([][]byte, len(c.blocks))}
+	return push, u.Each(len(c.blocks), func(id int, body []byte) error {
+		if push.bodies[id] != nil {
 			return errors.New("it appears twice in one push")
 		}
-		return decode(&push.vectors[id], body, c.blocks[id].Len, c.blocks[id].Buffer)
+		push.bodies[id] = body
+		return decode(v, body, c.blocks[id].Len, whole || c.blocks[id].Buffer)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return push, nil
 }
 
-// Apply adds b*q to the centre, and uses up push.
-func (c *Center) Apply(push *Push, from Origin) {
-	b, amplified := c.rule.rate(from)
-	for id := range push.vectors {
-		q := &push.vectors[id]
-		if len(q.Values) == 0 {
-			continue
+// each calls f with every block of a push, decoded, under that block's lock.
+func (c *Center) each(push Push, f func(id int, v *sparse.Vector)) {
+	v := scratch.Get().(*sparse.Vector)
+	defer scratch.Put(v)
+	for id, body := range push.bodies {
+		if body != nil && sparse.Decode(v, body, c.blocks[id].Len) == nil { // as it was before
+			c.locks[id].Lock()
+			f(id, v)
+			c.locks[id].Unlock()
 		}
-		c.locks[id].Lock()
+	}
+}
+
+// Apply adds b*q to the centre.
+func (c *Center) Apply(push Push, from Origin) {
+	b, amplified := c.rule.rate(from)
+	c.each(push, func(id int, q *sparse.Vector) {
 		switch {
 		case c.blocks[id].Buffer:
 			c.buffers[id].update(c.c[id], from.Rank, q.Values, c.Version())
@@ -94,9 +103,7 @@ func (c *Center) Apply(push *Push, from Origin) {
 		default:
 			q.AddTo(c.c[id], b)
 		}
-		c.locks[id].Unlock()
-	}
-	c.pushes.Put(push)
+	})
 }
 
 // Publish moves p towards c and logs the move. It fails if the centre has
@@ -118,6 +125,35 @@ func (c *Center) Publish() error {
 	return nil
 }
 
+// Rebase has a centre that was read from a checkpoint go on from a version far
+// beyond any that it gave out before, so that no number stands for two contents.
+// It must come before any push. If replica is not nil, it is a worker's [Replica.Snapshot]
+// at version from, and replaces the weights.
+func (c *Center) Rebase(version uint64, replica Update, from uint64) error {
+	c.publishing.Lock()
+	defer c.publishing.Unlock()
+	alias := version
+	if replica != nil {
+		push, err := c.check(replica, true)
+		if err != nil {
+			return err
+		}
+		for id, b := range c.blocks {
+			if !b.Buffer && push.bodies[id] == nil {
+				return &BlockError{id, errors.New("it is missing from the replica")}
+			}
+		}
+		c.each(push, func(id int, v *sparse.Vector) {
+			copy(c.c[id], v.Values)
+			copy(c.p[id], v.Values)
+		})
+		alias = from
+	}
+	c.alias, c.base, c.snapshot = alias, version, nil
+	c.version.Store(version)
+	return nil
+}
+
 // CatchUp brings a replica to a version. It is shared and must not be changed.
 type CatchUp struct {
 	Update   Update
@@ -129,6 +165,9 @@ type CatchUp struct {
 // snapshot if the log no longer reaches that far back.
 func (c *Center) Since(version uint64) (CatchUp, error) {
 	c.publishing.Lock()
+	if version == c.alias {
+		version = c.base
+	}
 	now := c.Version()
 	u, ok := c.log.last(now - version)
 	c.publishing.Unlock()
@@ -143,12 +182,7 @@ func (c *Center) Snapshot() (_ CatchUp, err error) {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
 	if c.snapshot == nil {
-		c.snapshot, err = appendWhole(nil, c.differ.stripes, func(id int) []float32 {
-			if c.blocks[id].Buffer {
-				return nil
-			}
-			return c.p[id]
-		})
+		c.snapshot, err = c.differ.whole()
 	}
 	return CatchUp{Update: c.snapshot, Version: c.Version(), Snapshot: true}, err
 }

@@ -129,6 +129,16 @@ func (d *differ) encodeStripe(s *stripe, encoder *sparse.Encoder, v *sparse.Vect
 	return nil
 }
 
+// whole returns r's weights exactly.
+func (d *differ) whole() (Update, error) {
+	return appendWhole(nil, d.stripes, func(id int) []float32 {
+		if d.blocks[id].Buffer {
+			return nil
+		}
+		return d.r[id]
+	})
+}
+
 // appendWhole appends to u the exact values of the blocks that values returns.
 // It returns nil for a block to leave out.
 func appendWhole(u Update, stripes []stripe, values func(id int) []float32) (_ Update, err error) {

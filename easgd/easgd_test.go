@@ -46,7 +46,7 @@ func (c *cluster) push(rank int, last bool) (due uint64) {
 	w := c.workers[rank]
 	copy(w.staging, w.x)
 	q := must(w.AppendBuffers(must(w.Push(len(c.workers), last))))
-	c.center.Apply(must(c.center.Decode(q)), Origin{rank, len(c.workers), c.center.Version() - w.version, last})
+	c.center.Apply(must(c.center.Check(q)), Origin{rank, len(c.workers), c.center.Version() - w.version, last})
 	return c.center.Version() + 1
 }
 
@@ -303,7 +303,7 @@ func TestPushesDuringPublicationsLoseNothing(t *testing.T) {
 	for range 3 {
 		group.Go(func() {
 			for range 4 {
-				c.center.Apply(must(c.center.Decode(q)), Origin{Workers: 1})
+				c.center.Apply(must(c.center.Check(q)), Origin{Workers: 1})
 				c.publish()
 			}
 		})
@@ -348,7 +348,7 @@ func TestABadPushIsRefusedWhole(t *testing.T) {
 		"pruned buffer":  block(1, sparse.Vector{Indices: []uint16{0}, Values: []float32{1}}),
 		"cut short":      good[:5],
 	} {
-		if _, err := c.center.Decode(Update{good, bad}); err == nil {
+		if _, err := c.center.Check(Update{good, bad}); err == nil {
 			t.Errorf("%s: accepted", name)
 		}
 	}

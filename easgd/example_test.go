@@ -22,7 +22,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	push, err := center.Decode(q)
+	push, err := center.Check(q)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -28,7 +28,7 @@ type Replica struct {
 // time and send it again, which makes a slow link unstable.
 type heldPush struct {
 	run []byte
-	due uint64
+	due uint64 // 0 until Release
 }
 
 // NewReplica starts from the weights now in x, which has one slice a block and
@@ -80,6 +80,28 @@ func (r *Replica) Release(due, version uint64) {
 		r.held = slices.Delete(r.held, 0, 1)
 	}
 }
+
+// Restarted settles the held pushes after the server has lost all that came after
+// version restored. Those that were lost stay in the weights, and so are sent again.
+// A push that has not been released yet is left alone.
+func (r *Replica) Restarted(restored uint64) {
+	r.held = slices.DeleteFunc(r.held, func(h heldPush) bool {
+		if h.due != 0 && h.due <= restored {
+			r.subtract(h)
+		}
+		return h.due != 0
+	})
+}
+
+// Skip stands in for Push when nothing can be sent: it leaves a correction of zero.
+func (r *Replica) Skip() {
+	for _, x := range r.x {
+		clear(x)
+	}
+}
+
+// Snapshot returns the replica's weights whole.
+func (r *Replica) Snapshot() (Update, error) { return r.differ.whole() }
 
 func (r *Replica) subtract(h heldPush) {
 	_ = Update{h.run}.Each(len(r.blocks), func(id int, body []byte) error { // our own encoding

@@ -16,7 +16,12 @@ type Identity struct {
 	Attempt int64 `json:"attempt"`
 	// Session is unique to one worker's life, and scopes its sequence numbers.
 	Session string `json:"session"`
+	// Host is where it runs, for people to read.
+	Host string `json:"host,omitempty"`
 }
+
+// maxNameLen bounds a session's and a host's name.
+const maxNameLen = 255
 
 // Member is the worker that holds a rank, or held it last.
 type Member struct {
@@ -30,8 +35,10 @@ type Member struct {
 	admitted uint64
 	live     bool // connected, and not past its last push
 	finished bool
-	clock    int // pushes, on a scale shared by all members
-	peers    int // the most workers that trained at once with it, itself included
+	expired  bool
+	heard    float64 // when it was last free to push, in seconds
+	clock    int     // pushes, on a scale shared by all members
+	peers    int     // the most workers that trained at once with it, itself included
 }
 
 // Members tracks who takes part in a job on one shard, and paces them.
@@ -40,8 +47,9 @@ type Members struct {
 	ranks    []*Member
 	live     int
 	joined   int
-	pending  int    // pushes since the last publication
-	begun    uint64 // publications
+	pending  int     // pushes since the last publication
+	begun    uint64  // publications
+	quickest float64 // the shortest time that any member took for a period; 0 before one has
 }
 
 // NewMembers returns a job that nobody has joined.
@@ -51,19 +59,27 @@ func NewMembers(s Settings) *Members {
 
 // Join admits a worker, and fences whoever held its rank. A worker that resumes
 // after a lost connection keeps its sequence numbers, unless it was fenced meanwhile.
-func (m *Members) Join(id Identity, resume bool) (*Member, error) {
+// One that resumes with a restarted server brings them along. now is in seconds, as
+// in all that follows.
+func (m *Members) Join(id Identity, resume *Resume, now float64) (*Member, error) {
+	if max(len(id.Session), len(id.Host)) > maxNameLen {
+		return nil, fmt.Errorf("session and host must have at most %d bytes", maxNameLen)
+	}
 	if id.Rank < 0 || id.Rank >= len(m.ranks) {
 		return nil, fmt.Errorf("rank must be from 0 to %d, got %d", len(m.ranks)-1, id.Rank)
 	}
 	member := &Member{Identity: id}
+	if resume != nil {
+		member.admitted, member.Acked = resume.Acked, resume.Acked
+	}
 	switch old := m.ranks[id.Rank]; {
 	case old == nil:
 		m.joined++
-	case id.Attempt < old.Attempt, resume && id.Session != old.Session:
+	case id.Attempt < old.Attempt, resume != nil && id.Attempt == old.Attempt && id.Session != old.Session:
 		return nil, ErrFenced
 	default:
 		m.Leave(old)
-		if resume {
+		if resume != nil && id.Session == old.Session {
 			member = old
 		}
 	}
@@ -74,7 +90,7 @@ func (m *Members) Join(id Identity, resume bool) (*Member, error) {
 	if m.live > 0 {
 		member.clock = max(member.clock, m.slowest())
 	}
-	member.live = true
+	member.live, member.expired, member.heard = true, false, now
 	m.live++
 	return member, nil
 }
@@ -117,7 +133,11 @@ func (m *Members) Admit(member *Member, push Push) (workers int, err error) {
 }
 
 // Applied records that a member's admitted push is in the centre.
-func (m *Members) Applied(member *Member) {
+func (m *Members) Applied(member *Member, now float64) {
+	if took := now - member.heard; m.quickest == 0 || took < m.quickest {
+		m.quickest = max(took, 1e-9)
+	}
+	member.heard = now
 	m.pending++
 	member.clock++
 	member.Acked, member.Due = member.admitted, m.begun+1
@@ -144,6 +164,58 @@ func (m *Members) TakePublication() bool {
 // MayProceed reports whether a member is within the staleness bound.
 func (m *Members) MayProceed(member *Member) bool {
 	return m.settings.Staleness == nil || !member.live || member.clock-m.slowest() <= *m.settings.Staleness
+}
+
+// Expire ends the leases of members that have been silent for too long, and returns
+// them. Waiting at the staleness bound is not silence. So that a job with slow steps
+// does not lose them all, a lease lasts at least eight of the quickest period.
+func (m *Members) Expire(now float64) (expired []*Member) {
+	for _, member := range m.ranks {
+		switch {
+		case member == nil || !member.live:
+		case !m.MayProceed(member) || member.Acked != member.admitted:
+			member.heard = now
+		case m.quickest > 0 && now-member.heard > max(m.settings.Lease, 8*m.quickest):
+			expired = append(expired, member)
+		}
+	}
+	for _, member := range expired {
+		member.expired = true
+		m.Leave(member)
+	}
+	return expired
+}
+
+// Rebase says that the centre is at a version which no publication of these members led to.
+// Their leases start anew, since they have been waiting for it.
+func (m *Members) Rebase(version uint64, now float64) {
+	m.begun = version
+	for _, member := range m.ranks {
+		if member != nil {
+			member.heard = now
+		}
+	}
+}
+
+// Describe returns the state of every rank that has been held.
+func (m *Members) Describe(now float64) (workers []WorkerStatus) {
+	fastest := m.fastest()
+	for _, member := range m.ranks {
+		if member == nil {
+			continue
+		}
+		w := WorkerStatus{Rank: member.Rank, Attempt: member.Attempt, Host: member.Host, State: "lost", Silent: now - member.heard}
+		switch {
+		case member.live:
+			w.State, w.Staleness = "live", fastest-member.clock
+		case member.finished:
+			w.State = "finished"
+		case member.expired:
+			w.State = "expired"
+		}
+		workers = append(workers, w)
+	}
+	return workers
 }
 
 // Live returns the number of live members.

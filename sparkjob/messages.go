@@ -21,6 +21,8 @@ type Spec struct {
 	Description
 	// Token will open this job and no other.
 	Token string `json:"token"`
+	// Progress is set if the job goes on from a checkpoint.
+	Progress Record `json:"progress,omitzero"`
 }
 
 var jobName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
@@ -54,6 +56,7 @@ type Request struct {
 const (
 	ActionDescribe = "describe" // returns a Manifest
 	ActionStatus   = "status"   // returns a Status
+	ActionProgress = "progress" // returns a Record
 	ActionAbort    = "abort"    // fails the job and all its workers
 	ActionDelete   = "delete"   // forgets the job; needs the server's own token
 )
@@ -73,8 +76,16 @@ type Hello struct {
 	LayoutDigest string `json:"layout_digest"`
 	// Digest identifies the values that a new worker holds.
 	Digest string `json:"digest,omitempty"`
-	// Resume is the version of the replica of a worker that reconnects.
-	Resume *uint64 `json:"resume,omitempty"`
+	// Resume is set by a worker that reconnects.
+	Resume *Resume `json:"resume,omitempty"`
+}
+
+// Resume is what a worker last heard from a server, which may have forgotten it since.
+type Resume struct {
+	Version  uint64   `json:"version"`
+	Acked    uint64   `json:"acked"`
+	Live     int      `json:"live"`
+	Position Position `json:"position"`
 }
 
 // Push heads a worker's update.
@@ -103,6 +114,27 @@ type Reply struct {
 	Stop   bool `json:"stop,omitempty"`
 	// Position is in the first reply alone.
 	Position *Position `json:"position,omitempty"`
+	// Upload comes before that from a server that has restarted. It asks for the
+	// worker's replica, and says nothing else.
+	Upload bool `json:"upload,omitempty"`
+	// Restored is in the first reply after a restart. Pushes that were due by this
+	// version are in the centre, and later ones are not.
+	Restored *uint64 `json:"restored,omitempty"`
+}
+
+// WorkerStatus is the state of one rank.
+type WorkerStatus struct {
+	Rank    int    `json:"rank"`
+	Attempt int64  `json:"attempt"`
+	Host    string `json:"host"`
+	// State is "live", "finished", "lost" (disconnected) or "expired" (silent beyond its lease).
+	State string `json:"state"`
+	// Staleness is how many exchanges it is behind the fastest.
+	Staleness int `json:"staleness"`
+	// Silent is the seconds since it was last heard from.
+	Silent float64  `json:"silent"`
+	Steps  int64    `json:"steps"`
+	Loss   *float32 `json:"loss"`
 }
 
 // Traffic counts bytes from workers to servers, and back.
@@ -122,11 +154,15 @@ func (t Traffic) Total() int64 { return t.Up + t.Down }
 
 // Status is a job's state on one shard.
 type Status struct {
-	Job     string  `json:"job"`
-	Live    int     `json:"live"`
-	Joined  int     `json:"joined"`
-	Version uint64  `json:"version"`
-	Seconds float64 `json:"seconds"`
+	Job   string `json:"job"`
+	Shard int    `json:"shard"`
+	// Restarts counts the times that a server took the job up again from its state folder.
+	Restarts int            `json:"restarts"`
+	Workers  []WorkerStatus `json:"workers"`
+	Live     int            `json:"live"`
+	Joined   int            `json:"joined"`
+	Version  uint64         `json:"version"`
+	Seconds  float64        `json:"seconds"`
 	Totals
 	// Traffic is counted at the workers' sockets, TLS and start-up included.
 	Traffic
@@ -139,9 +175,13 @@ type Status struct {
 	Tensors map[string]Traffic `json:"tensors,omitempty"`
 }
 
-// Merge adds another shard's traffic to s. Every shard hears the same reports, so
-// the rest is left as it is.
+// Merge adds another shard's traffic to s. Every shard hears the same reports, but one
+// that restarted has lost some, so the rest comes from the one with fewest restarts.
 func (s *Status) Merge(shard Status) {
+	if shard.Restarts < s.Restarts {
+		*s, shard = shard, *s
+	}
+	s.Restarts += shard.Restarts
 	s.Add(shard.Traffic)
 	s.DenseBytes += shard.DenseBytes
 	if s.Failure == "" {
@@ -154,4 +194,12 @@ func (s *Status) Merge(shard Status) {
 		traffic.Add(s.Tensors[name])
 		s.Tensors[name] = traffic
 	}
+}
+
+// Staleness returns how many exchanges the slowest live worker is behind the fastest.
+func (s Status) Staleness() (most int) {
+	for _, w := range s.Workers {
+		most = max(most, w.Staleness)
+	}
+	return most
 }

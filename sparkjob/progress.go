@@ -40,10 +40,36 @@ func (r Report) Validate() error {
 	return nil
 }
 
+// Merge adds a later report to one that was never sent and ends no epoch.
+func (r *Report) Merge(later Report) {
+	later.Steps += r.Steps
+	later.Samples += r.Samples
+	later.Planned = max(later.Planned, r.Planned)
+	*r = later
+}
+
 // Position is how far one rank has come, over all the workers that held it.
 type Position struct {
 	Steps  int64 `json:"steps"`
 	Epochs int   `json:"epochs"`
+	// EpochSteps are those of its steps that belong to the epoch it is in.
+	EpochSteps int64 `json:"epoch_steps"`
+}
+
+// Advance moves on by a report.
+func (p *Position) Advance(r Report) {
+	p.Steps += r.Steps
+	if p.EpochSteps += r.Steps; r.EpochEnd != nil {
+		p.Epochs, p.EpochSteps = p.Epochs+1, 0
+	}
+}
+
+// Validate refuses a position that no worker can have reached.
+func (p Position) Validate() error {
+	if p.EpochSteps < 0 || p.Steps < p.EpochSteps || p.Steps > 1<<50 || p.Epochs < 0 {
+		return errors.New("the position is impossible")
+	}
+	return nil
 }
 
 // Epoch is one line of a job's history: each worker's nth pass over its own rows.
@@ -60,6 +86,8 @@ type Epoch struct {
 type Totals struct {
 	Exchanges int64 `json:"exchanges"`
 	Steps     int64 `json:"steps"`
+	// Inherited are those of the steps that an earlier job took.
+	Inherited int64 `json:"inherited,omitempty"`
 	Planned   int64 `json:"planned"`
 	Samples   int64 `json:"samples"`
 	// Loss is the mean of each worker's latest.
@@ -84,36 +112,35 @@ type Progress struct {
 
 type rankProgress struct {
 	Position
-	planned     int64
-	first, loss *float32
-	finished    bool
+	Planned  int64    `json:"planned"`
+	First    *float32 `json:"first_loss"`
+	Loss     *float32 `json:"loss"`
+	Finished bool     `json:"finished"`
 }
 
 type epochSums struct {
-	samples          int64
-	loss, validation mean
+	Samples    int64 `json:"samples"`
+	Loss       mean  `json:"loss"`
+	Validation mean  `json:"validation"`
 }
 
 // NewProgress returns a job that has done nothing.
-func NewProgress(s Settings) *Progress {
-	return &Progress{patience: s.Patience, ranks: make([]rankProgress, s.Workers)}
-}
+func NewProgress(s Settings) *Progress { return RestoreProgress(s, Record{}) }
 
 // Record adds a report that came so many seconds into the job. It returns whether
 // the centre as it is now should be kept as the best.
 func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep bool) {
 	w := &p.ranks[rank]
-	w.Steps += r.Steps
-	w.finished = last
+	w.Finished = last
 	p.totals.Exchanges++
 	p.totals.Steps += r.Steps
 	p.totals.Samples += r.Samples
 	if r.Planned > 0 {
-		p.totals.Planned += r.Planned - w.planned
-		w.planned = r.Planned
+		p.totals.Planned += r.Planned - w.Planned
+		w.Planned = r.Planned
 	}
 	if r.Loss != nil {
-		w.first, w.loss = cmp.Or(w.first, r.Loss), r.Loss
+		w.First, w.Loss = cmp.Or(w.First, r.Loss), r.Loss
 	}
 	if i := w.Epochs - len(p.history); i >= 0 && w.Epochs < MaxEpochs {
 		for i >= len(p.open) {
@@ -121,10 +148,7 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 		}
 		p.open[i].add(r)
 	}
-	if r.EpochEnd != nil {
-		w.Epochs++
-	}
-	if r.EpochEnd == nil && !last {
+	if w.Advance(r); r.EpochEnd == nil && !last {
 		return false
 	}
 	for len(p.open) > 0 && !p.totals.Stopped && p.ended(len(p.history)+1) {
@@ -133,11 +157,22 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 	return keep
 }
 
+// CatchUp takes a worker's word for where it is, after a restart has lost its reports.
+func (p *Progress) CatchUp(rank int, at Position) {
+	if w := &p.ranks[rank]; at.Steps >= w.Steps && at.Epochs >= w.Epochs {
+		p.totals.Steps += at.Steps - w.Steps
+		w.Position = at
+	}
+}
+
+// Loss returns a rank's latest loss, or nil.
+func (p *Progress) Loss(rank int) *float32 { return p.ranks[rank].Loss }
+
 // ended reports whether some rank has ended an epoch, and no other is still to.
 func (p *Progress) ended(epoch int) bool {
 	some := false
 	for _, w := range p.ranks {
-		if w.Epochs < epoch && !w.finished {
+		if w.Epochs < epoch && !w.Finished {
 			return false
 		}
 		some = some || w.Epochs >= epoch
@@ -147,7 +182,7 @@ func (p *Progress) ended(epoch int) bool {
 
 func (p *Progress) closeEpoch(seconds float64) (keep bool) {
 	sums := p.open[0]
-	e := Epoch{len(p.history) + 1, sums.samples, sums.loss.value(), sums.validation.value(), seconds}
+	e := Epoch{len(p.history) + 1, sums.Samples, sums.Loss.value(), sums.Validation.value(), seconds}
 	p.open, p.history = p.open[1:], append(p.history, e)
 	if e.ValidationLoss == nil {
 		return false
@@ -173,36 +208,39 @@ func (p *Progress) History() []Epoch { return p.history }
 func (p *Progress) Totals() Totals {
 	var first, loss mean
 	for _, w := range p.ranks {
-		if w.loss != nil {
-			first.add(float64(*w.first), 1)
-			loss.add(float64(*w.loss), 1)
+		if w.Loss != nil {
+			first.add(float64(*w.First), 1)
+			loss.add(float64(*w.Loss), 1)
 		}
 	}
 	totals := p.totals
-	totals.Loss, totals.Diverged = loss.value(), first.sum > 0 && loss.sum > 10*first.sum
+	totals.Loss, totals.Diverged = loss.value(), first.Sum > 0 && loss.Sum > 10*first.Sum
 	return totals
 }
 
 func (s *epochSums) add(r Report) {
-	s.samples += r.Samples
+	s.Samples += r.Samples
 	if r.Loss != nil {
-		s.loss.add(float64(*r.Loss), float64(r.Steps))
+		s.Loss.add(float64(*r.Loss), float64(r.Steps))
 	}
 	if r.EpochEnd != nil {
-		s.validation.add(r.EpochEnd.Loss, r.EpochEnd.Weight)
+		s.Validation.add(r.EpochEnd.Loss, r.EpochEnd.Weight)
 	}
 }
 
-type mean struct{ sum, weight float64 }
+type mean struct {
+	Sum    float64 `json:"sum"`
+	Weight float64 `json:"weight"`
+}
 
 func (m *mean) add(x, weight float64) {
-	m.sum += x * weight
-	m.weight += weight
+	m.Sum += x * weight
+	m.Weight += weight
 }
 
 func (m *mean) value() *float64 {
-	if m.weight == 0 {
+	if m.Weight == 0 {
 		return nil
 	}
-	return new(m.sum / m.weight)
+	return new(m.Sum / m.Weight)
 }

@@ -50,11 +50,15 @@ type Settings struct {
 	Patience *int `json:"patience"`
 	// Timeout, in seconds, bounds each wait for a server or for other workers.
 	Timeout float64 `json:"timeout"`
+	// Lease is how many seconds a worker may go without a push before others stop counting on it.
+	Lease float64 `json:"lease"`
+	// CheckpointSeconds is the time between checkpoints.
+	CheckpointSeconds float64 `json:"checkpoint_seconds"`
 }
 
 // DefaultSettings are those of a job with one worker.
 func DefaultSettings() Settings {
-	return Settings{Workers: 1, Rule: RuleFollow, Shards: 1, Timeout: 300}
+	return Settings{Workers: 1, Rule: RuleFollow, Shards: 1, Timeout: 300, Lease: 60, CheckpointSeconds: 60}
 }
 
 type preset struct {
@@ -83,7 +87,7 @@ func (s *Settings) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Validate names the first setting that is out of range.
+// Validate names a setting that is out of range.
 func (s Settings) Validate() error {
 	_, known := presets[s.Rule]
 	switch {
@@ -103,8 +107,11 @@ func (s Settings) Validate() error {
 		return fmt.Errorf("shards must be from 1 to %d, got %d", MaxShards, s.Shards)
 	case s.Patience != nil && *s.Patience < 1:
 		return fmt.Errorf("patience must be at least 1, got %d", *s.Patience)
-	case !(s.Timeout > 0 && s.Timeout <= 1e6):
-		return fmt.Errorf("timeout must be above 0 and at most 1000000 seconds, got %g", s.Timeout)
+	}
+	for name, seconds := range map[string]float64{"timeout": s.Timeout, "lease": s.Lease, "checkpoint_seconds": s.CheckpointSeconds} {
+		if !(seconds > 0 && seconds <= 1e6) {
+			return fmt.Errorf("%s must be above 0 and at most 1000000 seconds, got %g", name, seconds)
+		}
 	}
 	return nil
 }

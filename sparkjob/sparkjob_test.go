@@ -125,7 +125,7 @@ type script struct {
 
 func (s script) join(rank int, attempt int64, session string) *Member {
 	s.t.Helper()
-	member, err := s.Join(Identity{rank, attempt, session}, false)
+	member, err := s.Join(Identity{rank, attempt, session, ""}, nil, 0)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -139,7 +139,7 @@ func (s script) push(member *Member, last bool) (int, bool) {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	s.Applied(member)
+	s.Applied(member, 1)
 	return workers, s.TakePublication()
 }
 
@@ -164,7 +164,7 @@ func TestEachPushIsAdmittedOnce(t *testing.T) {
 	a := s.join(0, 0, "a")
 	s.push(a, false)
 	s.Leave(a)
-	a, err := s.Join(a.Identity, true)
+	a, err := s.Join(a.Identity, &Resume{}, 0)
 	if err != nil || a.Acked != 1 {
 		t.Fatalf("resuming: %+v, %v", a, err)
 	}
@@ -183,8 +183,8 @@ func TestANewerAttemptFencesAnOlder(t *testing.T) {
 	old := s.join(0, 5, "old")
 	s.join(0, 9, "new")
 	_, pushErr := s.Admit(old, Push{Seq: 1})
-	_, resumeErr := s.Join(Identity{0, 9, "old"}, true)
-	_, zombieErr := s.Join(Identity{0, 7, "late"}, false)
+	_, resumeErr := s.Join(Identity{0, 9, "old", ""}, &Resume{}, 0)
+	_, zombieErr := s.Join(Identity{0, 7, "late", ""}, nil, 0)
 	if !errors.Is(pushErr, ErrFenced) || !errors.Is(resumeErr, ErrFenced) || !errors.Is(zombieErr, ErrFenced) || s.Live() != 1 {
 		t.Errorf("got %v, %v, %v with %d live", pushErr, resumeErr, zombieErr, s.Live())
 	}
@@ -210,7 +210,7 @@ func TestLastPushesAreWeightedAsOneMean(t *testing.T) {
 	if _, err := s.Admit(idle, Push{Seq: 1, Last: true}); err != nil {
 		t.Fatal(err)
 	}
-	s.Applied(idle)
+	s.Applied(idle, 1)
 	first, _ := s.push(a, true)
 	second, _ := s.push(b, true)
 	later, _ := s.push(s.join(3, 0, "d"), true)
@@ -236,7 +236,44 @@ func TestEarlyStoppingWeighsAllWorkersAndKeepsTheBest(t *testing.T) {
 	if !p.Stopped() || p.Totals().BestEpoch != 2 || !slices.Equal(kept, []int{1, 2}) {
 		t.Errorf("totals %+v, kept %v", p.Totals(), kept)
 	}
-	if *best.ValidationLoss != 1 || *best.Loss != 4 || best.Samples != 40 || p.Position(1) != (Position{12, 4}) {
+	if *best.ValidationLoss != 1 || *best.Loss != 4 || best.Samples != 40 || p.Position(1) != (Position{12, 4, 0}) {
 		t.Errorf("epoch 2 has losses %g and %g, %d samples; rank 1 is at %v", *best.Loss, *best.ValidationLoss, best.Samples, p.Position(1))
+	}
+}
+
+func TestOnlyASilentWorkerLosesItsLease(t *testing.T) {
+	s := script{NewMembers(settings(t, `{"workers": 2, "staleness": 0, "lease": 5}`)), t}
+	waiting, frozen := s.join(0, 0, "a"), s.join(1, 0, "b")
+	if expired := s.Expire(100); len(expired) > 0 {
+		t.Fatal("a lease ended before any period was timed")
+	}
+	s.push(waiting, false) // a period takes 1 s, which stretches the lease to 8
+	if early, late := s.Expire(7), s.Expire(9); len(early) > 0 || !slices.Equal(late, []*Member{frozen}) {
+		t.Fatalf("expired: %v after 7 s, %v after 9 s", early, late)
+	}
+	if !s.MayProceed(waiting) || !s.TakePublication() || s.Describe(9)[1].State != "expired" {
+		t.Errorf("the round did not end without the frozen worker: %+v", s.Describe(9))
+	}
+}
+
+func TestProgressSurvivesACheckpoint(t *testing.T) {
+	p := NewProgress(settings(t, `{"workers": 2}`))
+	for _, rank := range []int{0, 1, 0} {
+		p.Record(rank, Report{Steps: 5, Samples: 50, Loss: new(float32(2)), EpochEnd: &EpochEnd{}}, false, 0)
+	}
+	p.Record(1, Report{Steps: 3, Samples: 30}, false, 0)
+	data, err := json.Marshal(p.Save())
+	var record Record
+	if err := errors.Join(err, json.Unmarshal(data, &record)); err != nil {
+		t.Fatal(err)
+	}
+	if got := RestoreProgress(settings(t, `{"workers": 3}`), record).Position(2); got != (Position{Epochs: 1}) {
+		t.Errorf("with another number of workers, a rank starts at %+v", got)
+	}
+	same := RestoreProgress(settings(t, `{"workers": 2}`), record)
+	at := same.Position(1)
+	same.Record(1, Report{Steps: 2, Samples: 20, EpochEnd: &EpochEnd{}}, false, 0)
+	if history := same.History(); at != (Position{8, 1, 3}) || len(history) != 2 || history[1].Samples != 100 {
+		t.Errorf("rank 1 went on from %+v to the history %+v", at, history)
 	}
 }

@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,22 +28,26 @@ type Job struct {
 // Create starts a job from the flat vector values. It has one shard on each of
 // the cluster's servers, whose own token it needs.
 func Create(ctx context.Context, cluster Cluster, settings sparkjob.Settings, layout sparkjob.Layout, values []float32) (*Job, error) {
+	return Resume(ctx, cluster, settings, layout, values, sparkjob.Record{})
+}
+
+// Resume is Create for a job that goes on from the progress of an earlier one.
+func Resume(ctx context.Context, cluster Cluster, settings sparkjob.Settings, layout sparkjob.Layout, values []float32, progress sparkjob.Record) (*Job, error) {
 	settings.Shards = len(cluster.Servers)
 	spec := sparkjob.Spec{Token: rand.Text()}
 	spec.Job, spec.Settings, spec.Layout = "job-"+strings.ToLower(rand.Text()[:10]), settings, layout
 	if err := errors.Join(spec.Validate(), checkLen(values, layout)); err != nil {
 		return nil, err
 	}
-	j := &Job{ticket: Ticket{cluster, spec.Job, settings}, layout: layout, shards: layout.Split(settings.Shards)}
-	j.ticket.Token = spec.Token
-	for shard := range cluster.Servers {
-		client, err := cluster.dial(shard)
-		if err != nil {
-			return nil, errors.Join(err, j.Close(ctx))
-		}
-		j.clients = append(j.clients, client)
+	if len(progress.Ranks) > 0 {
+		spec.Progress = progress.Reopened(settings.Workers)
 	}
-	err := j.eachShard(ctx, func(ctx context.Context, shard int) error {
+	j, err := connect(Ticket{cluster, spec.Job, settings}, layout)
+	if err != nil {
+		return nil, err
+	}
+	j.ticket.Token = spec.Token
+	err = j.eachShard(ctx, func(ctx context.Context, shard int) error {
 		spec := spec
 		spec.Shard = shard
 		return j.clients[shard].Put(ctx, spec, j.shards[shard].View(values))
@@ -51,6 +57,53 @@ func Create(ctx context.Context, cluster Cluster, settings sparkjob.Settings, la
 		return nil, err
 	}
 	return j, nil
+}
+
+func connect(ticket Ticket, layout sparkjob.Layout) (*Job, error) {
+	j := &Job{ticket: ticket, layout: layout, shards: layout.Split(len(ticket.Servers))}
+	for shard := range ticket.Servers {
+		client, err := ticket.dial(shard)
+		if err != nil {
+			j.disconnect()
+			return nil, err
+		}
+		j.clients = append(j.clients, client)
+	}
+	return j, nil
+}
+
+func (j *Job) disconnect() {
+	for _, client := range j.clients {
+		client.Close()
+	}
+}
+
+// Read returns the layout and the centre of a job that another process owns. The
+// cluster's servers may be in any order.
+func Read(ctx context.Context, cluster Cluster, name string) (sparkjob.Layout, []float32, error) {
+	given := Ticket{Cluster: cluster, Job: name}
+	manifests := make([]sparkjob.Manifest, len(cluster.Servers))
+	err := cluster.eachServer(ctx, func(ctx context.Context, i int) error {
+		return given.act(ctx, i, sparkjob.ActionDescribe, sparkjob.Request{Job: name}, &manifests[i])
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	ticket, layout := Ticket{cluster, name, manifests[0].Settings}, manifests[0].Layout
+	ticket.Servers = make([]string, len(manifests))
+	for i, m := range manifests {
+		if m.Validate() != nil || m.Settings.Shards != len(manifests) || ticket.Servers[m.Shard] != "" {
+			return nil, nil, fmt.Errorf("job %q has %d shards: name the server of each, once", name, m.Settings.Shards)
+		}
+		ticket.Servers[m.Shard] = cluster.Servers[i]
+	}
+	j, err := connect(ticket, layout)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer j.disconnect()
+	values := make([]float32, layout.Len())
+	return layout, values, j.Pull(ctx, layout, values, false)
 }
 
 func checkLen(values []float32, layout sparkjob.Layout) error {
@@ -71,14 +124,36 @@ func (j *Job) Ticket() Ticket { return j.ticket }
 
 // Status returns the job's state, with the traffic of all shards.
 func (j *Job) Status(ctx context.Context, detail bool) (sparkjob.Status, error) {
-	shards := make([]sparkjob.Status, len(j.clients))
-	err := j.eachShard(ctx, func(ctx context.Context, shard int) error {
-		return j.clients[shard].Act(ctx, sparkjob.ActionStatus, sparkjob.Request{Job: j.ticket.Job, Detail: detail}, &shards[shard])
-	})
+	shards, err := j.Shards(ctx, detail)
 	for _, shard := range shards[1:] {
 		shards[0].Merge(shard)
 	}
 	return shards[0], err
+}
+
+// Shards returns the job's state on each shard.
+func (j *Job) Shards(ctx context.Context, detail bool) ([]sparkjob.Status, error) {
+	return askAll[sparkjob.Status](ctx, j, sparkjob.ActionStatus, detail)
+}
+
+// Progress returns what a checkpoint needs beside the values.
+func (j *Job) Progress(ctx context.Context) (sparkjob.Record, error) {
+	records, err := askAll[sparkjob.Record](ctx, j, sparkjob.ActionProgress, false)
+	// A shard that restarted has lost some reports.
+	return slices.MaxFunc(records, func(a, b sparkjob.Record) int { return cmp.Compare(a.Totals.Exchanges, b.Totals.Exchanges) }), err
+}
+
+// restartWait is enough for a private server to come back, and short enough for a
+// caller that polls.
+const restartWait = 5 * time.Second
+
+func askAll[T any](ctx context.Context, j *Job, action string, detail bool) ([]T, error) {
+	results := make([]T, len(j.clients))
+	return results, j.eachShard(ctx, func(ctx context.Context, shard int) error {
+		return retry(ctx, restartWait, func() error {
+			return j.clients[shard].Act(ctx, action, sparkjob.Request{Job: j.ticket.Job, Detail: detail}, &results[shard])
+		})
+	})
 }
 
 // Traffic returns the bytes of the owner's own connections: the initial values,
@@ -101,7 +176,9 @@ func (j *Job) Pull(ctx context.Context, layout sparkjob.Layout, values []float32
 		return err
 	}
 	return j.eachShard(ctx, func(ctx context.Context, shard int) error {
-		return j.clients[shard].Get(ctx, sparkjob.Request{Job: j.ticket.Job, Best: best}, j.shards[shard].View(values))
+		return retry(ctx, j.ticket.Settings.Deadline(), func() error {
+			return j.clients[shard].Get(ctx, sparkjob.Request{Job: j.ticket.Job, Best: best}, j.shards[shard].View(values))
+		})
 	})
 }
 
@@ -114,7 +191,7 @@ func (j *Job) Close(ctx context.Context) error {
 	for shard, client := range j.clients {
 		err := client.Act(ctx, sparkjob.ActionDelete, sparkjob.Request{Job: j.ticket.Job}, nil)
 		errs = append(errs, describeFailure(j.ticket.Servers[shard], err))
-		client.Close()
 	}
+	j.disconnect()
 	return errors.Join(errs...)
 }

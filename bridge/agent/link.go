@@ -4,17 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/sparsewire/sparsewire/arrowio"
 	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparkjob"
-)
-
-const (
-	// connectTimeout bounds the attempts at a first connection. A wrong address
-	// should fail fast, where a running job is worth waiting for.
-	connectTimeout = 20 * time.Second
-	firstRetry     = 50 * time.Millisecond
-	longestRetry   = 2 * time.Second
 )
 
 // link is a worker's side of one shard: its replica, and its conversation with the server.
@@ -26,9 +17,19 @@ type link struct {
 	follow  bool
 	replica *easgd.Replica
 
-	conn     *connection
-	state    sparkjob.Reply // the latest
-	position sparkjob.Position
+	conn      *connection
+	connected bool           // conn has given its first reply
+	state     sparkjob.Reply // the latest
+	position  sparkjob.Position
+
+	seq     uint64
+	pending *outgoing       // the push that is not settled yet
+	unsent  sparkjob.Report // of the exchanges that were skipped
+}
+
+type outgoing struct {
+	header sparkjob.Push
+	update easgd.Update
 }
 
 func newLink(life context.Context, ticket Ticket, hello sparkjob.Hello, shard sparkjob.Shard, staging []float32) *link {
@@ -42,18 +43,15 @@ func newLink(life context.Context, ticket Ticket, hello sparkjob.Hello, shard sp
 // join connects, and waits for the quorum until the deadline.
 func (l *link) join(ctx context.Context, quorum int, deadline time.Time) error {
 	l.hello.Digest = l.replica.Digest()
-	if err := l.connect(ctx, min(connectTimeout, l.ticket.Settings.Deadline())); err != nil {
-		return err
-	}
-	l.hello.Digest, l.hello.Resume = "", &l.state.Version
-	for expired := time.After(time.Until(deadline)); l.state.Joined < quorum; {
+	l.connect(min(connectTimeout, l.ticket.Settings.Deadline()))
+	for expired := time.After(time.Until(deadline)); !l.connected || l.state.Joined < quorum; {
 		select {
 		case p := <-l.conn.inbox:
-			if _, err := l.handle(ctx, p); err != nil {
+			if err := l.handle(p); err != nil {
 				return err
 			}
 		case <-expired:
-			return nil
+			quorum = 0
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -61,100 +59,134 @@ func (l *link) join(ctx context.Context, quorum int, deadline time.Time) error {
 	return nil
 }
 
-// connect opens a stream and takes in its first reply. It tries again for a while
-// if the server is unavailable.
-func (l *link) connect(ctx context.Context, patience time.Duration) error {
-	deadline := time.Now().Add(patience)
-	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
-		l.conn.close()
-		l.conn = open(l.life, l.ticket, l.hello, easgd.MaxUpdateSize(l.shard.Blocks()))
-		var err error
-		select {
-		case p := <-l.conn.inbox:
-			err = l.take(p)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		if !arrowio.Is(err, arrowio.Unavailable) || time.Now().Add(pause).After(deadline) {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+func (l *link) connect(patience time.Duration) {
+	l.conn.close()
+	l.conn, l.connected = open(l.life, l.ticket, l.hello, easgd.MaxUpdateSize(l.shard.Blocks()), patience), false
 }
 
-// exchange pushes, and takes in replies until the exchange is settled.
-func (l *link) exchange(ctx context.Context, header sparkjob.Push, buffers bool, hurry <-chan struct{}) error {
-	// An elastic force must pull towards the newest centre. A follower's x - r is the
-	// same either way, and it can take publications only once x is a correction.
-	if !l.follow {
-		if err := l.drain(ctx); err != nil {
-			return err
-		}
-	}
-	header.Version = l.state.Version
-	update, err := l.replica.Push(max(1, l.state.Live), header.Last)
-	if err == nil && buffers {
-		update, err = l.replica.AppendBuffers(update)
-	}
-	if err != nil {
+// exchange pushes, and takes in replies until the exchange is settled. If the push
+// before is still pending, it only goes on with that one.
+func (l *link) exchange(ctx context.Context, header sparkjob.Push, hurry *hurry) error {
+	l.unsent.Merge(header.Report)
+	if l.pending != nil {
+		l.replica.Skip()
+	} else if err := l.push(header.Last); err != nil {
 		return err
 	}
 
 	// A follower gets one correction an exchange, so it waits for the publication that
 	// carries its push, unless the next exchange is due first.
 	lockstep := l.ticket.Settings.Lockstep()
-	awaitPublication := !header.Last && (l.follow || lockstep)
-	for resend := true; ; {
-		if resend && l.state.Ack < header.Seq {
-			l.conn.send(header, update)
-		}
-		if l.state.Ack >= header.Seq && (!awaitPublication || l.state.Version >= l.state.Due) {
-			err := l.drain(ctx)
-			l.replica.Release(l.state.Due, l.state.Version)
+	awaitPublication, maySkip := !header.Last && (l.follow || lockstep), false
+	for due := hurry.now; ; {
+		if l.connected && l.state.Ack >= l.seq && (!awaitPublication || l.state.Version >= l.state.Due) {
+			l.position.Advance(l.pending.header.Report)
+			l.pending = nil
+			dueVersion, err := l.state.Due, l.drain()
+			l.replica.Release(dueVersion, l.state.Version)
 			return err
+		}
+		if maySkip && !l.connected && len(l.conn.inbox) == 0 {
+			return nil
 		}
 		select {
 		case p := <-l.conn.inbox:
-			if resend, err = l.handle(ctx, p); err != nil {
+			if err := l.handle(p); err != nil {
 				return err
 			}
-		case <-hurry:
-			resend, hurry, awaitPublication = false, nil, awaitPublication && lockstep
+		case <-due:
+			due, maySkip, awaitPublication = nil, hurry.maySkip, awaitPublication && lockstep
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
 }
 
-// drain takes in the replies that have already come.
-func (l *link) drain(ctx context.Context) error {
-	for range len(l.conn.inbox) {
-		if reconnected, err := l.handle(ctx, <-l.conn.inbox); reconnected || err != nil {
+// bufferPeriod is how many exchanges pass between a worker's reports of its buffers.
+// They are exact and so cost 32 bits each, and training never reads their mean.
+const bufferPeriod = 4
+
+func (l *link) push(last bool) error {
+	// An elastic force must pull towards the newest centre. A follower's x - r is the
+	// same either way, and it can take publications only once x is a correction.
+	if !l.follow {
+		if err := l.drain(); err != nil {
+			return err
+		}
+	}
+	l.seq++
+	header := sparkjob.Push{Seq: l.seq, Version: l.state.Version, Last: last, Report: l.unsent}
+	update, err := l.replica.Push(max(1, l.state.Live), last)
+	if err == nil && (last || header.EpochEnd != nil || l.seq%bufferPeriod == 1) {
+		update, err = l.replica.AppendBuffers(update)
+	}
+	if err != nil {
+		return err
+	}
+	l.pending, l.unsent = &outgoing{header, update}, sparkjob.Report{}
+	if l.connected {
+		l.conn.send(header, update)
+	}
+	return nil
+}
+
+// drain takes in the replies that have already come, as long as the connection holds.
+func (l *link) drain() error {
+	for n := len(l.conn.inbox); n > 0 && l.connected; n-- {
+		if err := l.handle(<-l.conn.inbox); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// handle takes in a reply, or reconnects if the connection was lost instead.
-func (l *link) handle(ctx context.Context, p packet) (reconnected bool, err error) {
-	if arrowio.Is(p.err, arrowio.Unavailable) {
-		return true, l.connect(ctx, l.ticket.Settings.Deadline())
+// handle takes in a reply, or starts to reconnect if the connection was lost instead.
+func (l *link) handle(p packet) error {
+	switch {
+	case p.lost:
+		if l.connected {
+			position := l.position
+			if l.pending != nil && l.state.Ack >= l.seq {
+				position.Advance(l.pending.header.Report)
+			}
+			l.hello.Digest = ""
+			l.hello.Resume = &sparkjob.Resume{Version: l.state.Version, Acked: l.state.Ack, Live: l.state.Live, Position: position}
+		}
+		l.connect(l.ticket.Settings.Deadline())
+		return nil
+	case p.err != nil:
+		return p.err
+	case p.reply.Upload:
+		snapshot, err := l.replica.Snapshot()
+		if err == nil {
+			l.conn.send(sparkjob.Push{Version: l.state.Version}, snapshot)
+		}
+		return err
 	}
-	return false, l.take(p)
+
+	before := l.state
+	l.state = p.reply
+	if p.reply.Ack <= before.Ack { // a server that reconnects or restarts may know less than it once said
+		l.state.Ack, l.state.Due = before.Ack, before.Due
+	}
+	if !l.connected {
+		l.welcomed(p.reply, before)
+	}
+	return l.replica.Receive(p.update, p.reply.Snapshot)
 }
 
-func (l *link) take(p packet) error {
-	if p.err != nil {
-		return p.err
+func (l *link) welcomed(reply, before sparkjob.Reply) {
+	l.connected = true
+	if l.hello.Resume == nil && reply.Position != nil {
+		l.position = *reply.Position
 	}
-	if p.reply.Position != nil {
-		l.position = *p.reply.Position
+	if reply.Restored != nil {
+		if l.pending != nil && before.Ack >= l.seq {
+			l.replica.Release(before.Due, 0) // acknowledged, so it is settled with the others
+		}
+		l.replica.Restarted(*reply.Restored)
 	}
-	l.state = p.reply
-	return l.replica.Receive(p.update, p.reply.Snapshot)
+	if l.pending != nil && l.state.Ack < l.seq {
+		l.conn.send(l.pending.header, l.pending.update)
+	}
 }

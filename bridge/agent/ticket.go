@@ -4,6 +4,7 @@
 // A worker has one stream to each shard. It prunes, sends and receives in the
 // background, so that an exchange overlaps the next steps of training. When a
 // connection is lost it reconnects, and resends the push that was not acknowledged.
+// A server that has restarted takes the published centre back from a worker's replica.
 //
 // A Job is safe for concurrent use. A Worker belongs to one goroutine.
 package agent
@@ -11,6 +12,7 @@ package agent
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -27,12 +29,21 @@ type Cluster struct {
 	// Servers are host:port addresses, one a shard.
 	Servers []string `json:"servers"`
 	Token   string   `json:"token"`
-	// Certificate, in PEM, is the only one trusted. Without it the servers speak clear text.
+	// Certificate is the one that private servers show, and Authority signs those of
+	// standing ones. Both are PEM. With neither, the servers speak clear text.
 	Certificate string `json:"certificate,omitempty"`
+	Authority   string `json:"authority,omitempty"`
 }
 
-// TokenVariable is the environment variable that holds a standing server's token.
-const TokenVariable = "SPARSEWIRE_TOKEN"
+// The environment variables that open standing servers.
+const (
+	TokenVariable = "SPARSEWIRE_TOKEN"
+	// AuthorityVariable names a file of certificates to trust, and so turns on TLS.
+	AuthorityVariable = "SPARSEWIRE_TLS_CA"
+	// These name a client's own certificate and key. They are read on each host, and
+	// never enter a ticket.
+	certificateVariable, keyVariable = "SPARSEWIRE_TLS_CERT", "SPARSEWIRE_TLS_KEY"
+)
 
 // Standing returns the cluster of standing servers at the given host:port addresses.
 func Standing(servers []string) (Cluster, error) {
@@ -48,7 +59,49 @@ func Standing(servers []string) (Cluster, error) {
 	if token == "" {
 		return Cluster{}, fmt.Errorf("servers is set, so set %s to the token that they were started with", TokenVariable)
 	}
-	return Cluster{Servers: servers, Token: token}, nil
+	cluster := Cluster{Servers: servers, Token: token}
+	if path := os.Getenv(AuthorityVariable); path != "" {
+		pem, err := os.ReadFile(path)
+		if cluster.Authority = string(pem); err == nil {
+			_, err = arrowio.ClientTLS(cluster.Authority)
+		}
+		if err != nil {
+			return Cluster{}, fmt.Errorf("%s: %w", AuthorityVariable, err)
+		}
+	}
+	return cluster, nil
+}
+
+// Jobs returns the status of every job that the token opens, with its shards merged.
+func (c Cluster) Jobs(ctx context.Context) ([]sparkjob.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	listed := make([][]json.RawMessage, len(c.Servers))
+	err := c.eachServer(ctx, func(ctx context.Context, server int) error {
+		client, err := c.dial(server)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		listed[server], err = client.List(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	jobs := []sparkjob.Status{}
+	for _, data := range slices.Concat(listed...) {
+		var shard sparkjob.Status
+		if err := arrowio.Unmarshal(data, &shard); err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(jobs, func(s sparkjob.Status) bool { return s.Job == shard.Job }); i >= 0 {
+			jobs[i].Merge(shard)
+		} else {
+			jobs = append(jobs, shard)
+		}
+	}
+	return jobs, nil
 }
 
 // String leaves out the token.
@@ -82,10 +135,18 @@ func (t Ticket) act(ctx context.Context, shard int, action string, request spark
 
 func (c Cluster) dial(shard int) (_ *arrowio.Client, err error) {
 	var config *tls.Config
-	if c.Certificate != "" {
-		if config, err = arrowio.PinnedTLS(c.Certificate); err != nil {
-			return nil, err
+	switch {
+	case c.Certificate != "":
+		config, err = arrowio.PinnedTLS(c.Certificate)
+	case c.Authority != "":
+		config, err = arrowio.ClientTLS(c.Authority)
+		if path := os.Getenv(certificateVariable); err == nil && path != "" {
+			config.Certificates = make([]tls.Certificate, 1)
+			config.Certificates[0], err = tls.LoadX509KeyPair(path, os.Getenv(keyVariable))
 		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot set up TLS: %w", err)
 	}
 	return arrowio.Dial(c.Servers[shard], c.Token, config)
 }

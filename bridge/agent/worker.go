@@ -5,15 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/sparsewire/sparsewire/arrowio"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
-
-// bufferPeriod is how many exchanges pass between a worker's reports of its buffers.
-// They are exact and so cost 32 bits each, and training never reads their mean.
-const bufferPeriod = 4
 
 var errClosed = errors.New("the worker is closed")
 
@@ -44,10 +41,16 @@ type Worker struct {
 	cancel context.CancelCauseFunc
 
 	position sparkjob.Position
-	seq      uint64
-	hurry    chan struct{} // closed by Collect
+	hurry    *hurry
+	skipped  bool          // the last exchange was ended by CollectOrSkip
 	settled  chan struct{} // nil unless an exchange is under way
 	err      error
+}
+
+// hurry tells an exchange that the next one is due.
+type hurry struct {
+	now     chan struct{}
+	maySkip bool // set before now is closed
 }
 
 // Join enters a job. staging holds the worker's flat vector, and when Join
@@ -64,6 +67,7 @@ func Join(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging []
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	hello := sparkjob.Hello{Job: ticket.Job, LayoutDigest: layout.Digest()}
 	hello.Rank, hello.Attempt, hello.Session = options.Rank, options.Attempt, rand.Text()[:12]
+	hello.Host, _ = os.Hostname()
 	for i, shard := range layout.Split(len(ticket.Servers)) {
 		hello.Shard = i
 		w.links = append(w.links, newLink(w.ctx, ticket, hello, shard, staging))
@@ -73,7 +77,7 @@ func Join(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging []
 	w.start(func(ctx context.Context, l *link) error {
 		return l.join(ctx, options.Quorum, quorumDeadline)
 	})
-	if err := w.await(ticket.Settings.Deadline()+time.Until(quorumDeadline), "join"); err != nil {
+	if err := w.await(ticket.Settings.Deadline()+max(0, time.Until(quorumDeadline)), "join"); err != nil {
 		w.Close()
 		return nil, explainMismatch(ctx, ticket, layout, err)
 	}
@@ -114,12 +118,13 @@ func (w *Worker) Push(report sparkjob.Report, last bool) {
 	if w.settled != nil {
 		panic("agent: Push before Collect")
 	}
-	w.seq++
-	header := sparkjob.Push{Seq: w.seq, Last: last, Report: report}
-	buffers := last || report.EpochEnd != nil || w.seq%bufferPeriod == 1
-	hurry := make(chan struct{})
+	if w.skipped && (last || report.EpochEnd != nil) {
+		panic("agent: a push that must arrive follows CollectOrSkip")
+	}
+	header := sparkjob.Push{Last: last, Report: report}
+	hurry := &hurry{now: make(chan struct{})}
 	w.hurry = hurry
-	w.start(func(ctx context.Context, l *link) error { return l.exchange(ctx, header, buffers, hurry) })
+	w.start(func(ctx context.Context, l *link) error { return l.exchange(ctx, header, hurry) })
 }
 
 // Settled is closed once the exchange has run its course: Collect will not wait.
@@ -128,11 +133,19 @@ func (w *Worker) Settled() <-chan struct{} { return w.settled }
 // Collect ends the exchange, and leaves in staging the correction to add to the
 // weights. It waits for the push to be acknowledged, but takes whatever has been
 // published by then. In lockstep it waits for the round.
-func (w *Worker) Collect() error {
+func (w *Worker) Collect() error { return w.collect(false) }
+
+// CollectOrSkip is Collect, but does not wait for a shard that is out of reach.
+// Training goes on, and that shard misses exchanges until it is back or the job's
+// timeout has passed. The next push may neither be the last nor end an epoch.
+func (w *Worker) CollectOrSkip() error { return w.collect(true) }
+
+func (w *Worker) collect(maySkip bool) error {
 	if w.settled == nil {
 		panic("agent: Collect before Push")
 	}
-	close(w.hurry)
+	w.hurry.maySkip, w.skipped = maySkip, maySkip
+	close(w.hurry.now)
 	return w.await(w.ticket.Settings.Deadline(), "exchange")
 }
 

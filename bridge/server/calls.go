@@ -1,7 +1,10 @@
 package server
 
 import (
+	"time"
+
 	"github.com/sparsewire/sparsewire/arrowio"
+	"github.com/sparsewire/sparsewire/internal/checkpoint"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -18,7 +21,7 @@ func (s *service) List(call arrowio.Call) ([]arrowio.Listing, error) {
 	return listings, nil
 }
 
-func (s *service) Put(call arrowio.Call, command []byte, in *arrowio.ValueReader) error {
+func (s *service) Put(call arrowio.Call, command []byte, in *arrowio.ValueReader) (err error) {
 	if err := s.requireServerToken(call, "create"); err != nil {
 		return err
 	}
@@ -33,21 +36,46 @@ func (s *service) Put(call arrowio.Call, command []byte, in *arrowio.ValueReader
 		return arrowio.Errorf(arrowio.Invalid, "a job's token needs at least %d characters", minTokenLen)
 	}
 	shard := spec.Layout.Split(spec.Settings.Shards)[spec.Shard]
-	values := make([]float32, shard.Len())
-	if err := in.ReadAll(values); err != nil {
+	if err := s.claim(spec.Description, shard.Len()); err != nil {
 		return err
 	}
-	j, err := newJob(spec, shard, values, s.log)
+	defer func() {
+		if err != nil {
+			s.release(spec.Job)
+		}
+	}()
+	token := hashToken(spec.Token)
+	start := checkpoint.Checkpoint{Values: make([]float32, shard.Len())}
+	start.Description, start.Progress, start.TokenHash = spec.Description, spec.Progress, token[:]
+	read := make(chan error, 1)
+	go func() { read <- in.ReadAll(start.Values) }() // ends with the call, at the latest
+	select {
+	case err = <-read:
+	case <-time.After(spec.Settings.Deadline()):
+		err = arrowio.Errorf(arrowio.Timeout, "the initial values did not arrive within the job's timeout")
+	}
+	if err != nil {
+		return err
+	}
+	j, err := s.newJob(&start)
 	if err != nil {
 		return invalid(shard.Explain(err))
 	}
-	return s.add(j)
+	_ = j.store.save() // which logs a failure; the job can train without
+	s.add(j)
+	j.log.Info("job created", "values", shard.Len(), "workers", j.Settings.Workers, "rule", j.Settings.Rule)
+	return nil
 }
 
 func (s *service) Get(call arrowio.Call, ticket []byte, out *arrowio.ValueWriter) error {
 	j, request, err := s.open(call, ticket)
 	if err != nil {
 		return err
+	}
+	select {
+	case <-j.recovered: // at the latest after a lease
+	case <-call.Done():
+		return call.Err()
 	}
 	if request.Best {
 		best := j.best.Load()
@@ -56,9 +84,7 @@ func (s *service) Get(call arrowio.Call, ticket []byte, out *arrowio.ValueWriter
 		}
 		return out.Write(*best)
 	}
-	var block []float32
-	for id := range j.shard {
-		block = j.center.AppendBlock(block[:0], id)
+	for block := range j.blocks() {
 		if err := out.Write(block); err != nil {
 			return err
 		}
@@ -76,6 +102,8 @@ func (s *service) Act(call arrowio.Call, action string, body []byte) (any, error
 		return sparkjob.Manifest{Description: j.Description, LayoutDigest: j.layoutDigest, Blocks: j.shard}, nil
 	case sparkjob.ActionStatus:
 		return j.status(request.Detail), nil
+	case sparkjob.ActionProgress:
+		return j.state().Progress, nil
 	case sparkjob.ActionAbort:
 		j.abort(request.Reason)
 		return struct{}{}, nil
@@ -83,7 +111,7 @@ func (s *service) Act(call arrowio.Call, action string, body []byte) (any, error
 		if err := s.requireServerToken(call, "delete"); err != nil {
 			return nil, err
 		}
-		s.remove(j)
+		s.remove(j, "its owner has closed it")
 		return struct{}{}, nil
 	default:
 		return nil, arrowio.Errorf(arrowio.Invalid, "unknown action %.64q", action)

@@ -8,6 +8,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
@@ -15,11 +16,16 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sparsewire/sparsewire/arrowio"
+	"github.com/sparsewire/sparsewire/internal/checkpoint"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -29,25 +35,84 @@ type Config struct {
 	Token string
 	// TLS is nil for clear text.
 	TLS *tls.Config
+	// StateDir keeps a checkpoint of each job, from which a restarted server takes
+	// it up again. Without it, jobs end with the server.
+	StateDir string
+	// Scratch says that StateDir need only outlive the process, not the machine.
+	Scratch bool
+	// Memory bounds the bytes that jobs may claim; see [Claim]. 0 is no bound.
+	Memory int64
+	// Expiry is how long a job is kept while nobody calls about it. 0 is for ever.
+	Expiry time.Duration
+	// Metrics, if set, is given a collector of the jobs' figures.
+	Metrics prometheus.Registerer
 	// Log defaults to [slog.Default].
 	Log *slog.Logger
 }
 
-// Serve serves jobs on l until ctx ends, and closes l.
+// Claim returns the memory that is set aside for a shard of so many values: c, p,
+// the log, a snapshot or the pushes in progress, and each worker's buffers.
+func Claim(values, workers int) int64 { return 16*int64(values) + int64(workers)<<20 }
+
+// Serve serves jobs on l until ctx ends. It then closes l and checkpoints every job.
 func Serve(ctx context.Context, l net.Listener, config Config) error {
+	defer l.Close()
 	if config.Token == "" {
-		return errors.Join(errors.New("a server needs a token"), l.Close())
+		return errors.New("a server needs a token")
 	}
-	if config.Log == nil {
-		config.Log = slog.Default()
+	config.Log = cmp.Or(config.Log, slog.Default())
+	s := &service{Config: config, token: hashToken(config.Token), jobs: map[string]*job{}, claims: map[string]int64{}}
+	s.intake = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+	if s.StateDir != "" {
+		lock, err := checkpoint.Lock(s.StateDir)
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
+		if err := s.restoreJobs(); err != nil {
+			return err
+		}
 	}
-	s := &service{log: config.Log, token: hashToken(config.Token), jobs: map[string]*job{}}
-	flight := arrowio.NewServer(s, config.TLS, config.Log)
-	defer context.AfterFunc(ctx, flight.Stop)()
-	if err := flight.Serve(l); ctx.Err() == nil {
-		return err
+	if s.Metrics != nil {
+		if err := s.Metrics.Register(collector{s}); err != nil {
+			return err
+		}
 	}
-	return nil
+
+	ctx, cancel := context.WithCancel(ctx)
+	flight := arrowio.NewServer(s, s.TLS, s.Log)
+	var background sync.WaitGroup
+	background.Go(func() { s.tend(ctx) })
+	background.Go(func() { <-ctx.Done(); flight.Stop() })
+	err := flight.Serve(l)
+	if ctx.Err() != nil {
+		err = nil
+	}
+	cancel()
+	background.Wait()
+	for _, j := range s.all() {
+		err = errors.Join(err, j.store.save())
+	}
+	return err
+}
+
+// tendInterval is how often leases, checkpoints and expiry are looked at.
+const tendInterval = 200 * time.Millisecond
+
+func (s *service) tend(ctx context.Context) {
+	for tick := time.Tick(tendInterval); ; {
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
+		for _, j := range s.all() {
+			if idle := j.tend(); s.Expiry > 0 && idle > s.Expiry {
+				j.log.Warn("job expired", "idle", idle.Round(time.Second).String())
+				s.remove(j, "it was abandoned")
+			}
+		}
+	}
 }
 
 // tokenHash stands in for a token, so that comparing two tells a timer nothing.
@@ -57,20 +122,26 @@ func hashToken(token string) tokenHash { return sha256.Sum256([]byte(token)) }
 
 // service keeps the jobs and decides who may reach them.
 type service struct {
-	log   *slog.Logger
-	token tokenHash
+	Config
+	token  tokenHash
+	intake chan struct{} // see session.receive
 
-	mu   sync.Mutex
-	jobs map[string]*job
+	mu     sync.Mutex
+	jobs   map[string]*job
+	claims map[string]int64 // bytes, of the jobs and of those that are being created
 }
 
-// visible returns the jobs that a token opens, by name.
-func (s *service) visible(token string) []*job {
-	hash := hashToken(token)
+// all returns the jobs by name.
+func (s *service) all() []*job {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	jobs := slices.SortedFunc(maps.Values(s.jobs), func(a, b *job) int { return strings.Compare(a.Job, b.Job) })
-	return slices.DeleteFunc(jobs, func(j *job) bool { return hash != s.token && hash != j.token })
+	return slices.SortedFunc(maps.Values(s.jobs), func(a, b *job) int { return strings.Compare(a.Job, b.Job) })
+}
+
+// visible returns the jobs that a token opens.
+func (s *service) visible(token string) []*job {
+	hash := hashToken(token)
+	return slices.DeleteFunc(s.all(), func(j *job) bool { return hash != s.token && hash != j.token })
 }
 
 func (s *service) Authenticate(token string) error {
@@ -91,6 +162,7 @@ func (s *service) requireServerToken(call arrowio.Call, verb string) error {
 func (s *service) find(call arrowio.Call, name string) (*job, error) {
 	for _, j := range s.visible(call.Token) {
 		if j.Job == name {
+			j.touch()
 			return j, nil
 		}
 	}
@@ -106,23 +178,48 @@ func (s *service) open(call arrowio.Call, body []byte) (*job, sparkjob.Request, 
 	return j, request, err
 }
 
-func (s *service) add(j *job) error {
+// claim reserves a job's name and memory before anything is allocated.
+func (s *service) claim(d sparkjob.Description, values int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.jobs[j.Job] != nil {
-		return arrowio.Errorf(arrowio.Exists, "job %q exists already on this server", j.Job)
+	if _, taken := s.claims[d.Job]; taken {
+		return arrowio.Errorf(arrowio.Exists, "job %q exists already on this server", d.Job)
 	}
-	s.jobs[j.Job] = j
-	j.log.Info("job created", "values", j.shard.Len(), "workers", j.Settings.Workers, "rule", j.Settings.Rule)
+	need, free := Claim(values, d.Settings.Workers), s.Memory-s.claimed()
+	if s.Memory > 0 && need > free {
+		return arrowio.Errorf(arrowio.TooLarge, "the job needs %d MB on this server, which has %d of its %d MB free: use more shards, or raise its --memory",
+			need/1e6, max(0, free)/1e6, s.Memory/1e6)
+	}
+	s.claims[d.Job] = need
 	return nil
 }
 
-func (s *service) remove(j *job) {
-	s.mu.Lock()
-	if s.jobs[j.Job] == j {
-		delete(s.jobs, j.Job)
+// claimed needs s.mu.
+func (s *service) claimed() (bytes int64) {
+	for _, n := range s.claims {
+		bytes += n
 	}
-	s.mu.Unlock()
-	j.abort("its owner has closed it")
-	j.log.Info("job deleted")
+	return bytes
+}
+
+func (s *service) release(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.jobs, name)
+	delete(s.claims, name)
+}
+
+func (s *service) add(j *job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.jobs[j.Job] = j
+}
+
+func (s *service) remove(j *job, reason string) {
+	j.removal.Do(func() {
+		j.abort(reason)
+		j.store.discard()
+		s.release(j.Job)
+		j.log.Info("job deleted")
+	})
 }

@@ -1,10 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/sparsewire/sparsewire/arrowio"
 	"github.com/sparsewire/sparsewire/easgd"
@@ -19,6 +22,7 @@ type session struct {
 	job    *job
 	stream *arrowio.Stream
 	member *sparkjob.Member
+	resume *sparkjob.Resume
 	end    context.CancelCauseFunc
 	news   chan struct{}
 	told   sparkjob.Reply
@@ -28,7 +32,7 @@ type session struct {
 func (j *job) serve(call arrowio.Call, hello sparkjob.Hello, stream *arrowio.Stream) error {
 	ctx, end := context.WithCancelCause(call)
 	defer end(nil)
-	s := &session{job: j, stream: stream, end: end, news: make(chan struct{}, 1)}
+	s := &session{job: j, stream: stream, resume: hello.Resume, end: end, news: make(chan struct{}, 1)}
 	if err := j.join(s, hello); err != nil {
 		return err
 	}
@@ -37,19 +41,37 @@ func (j *job) serve(call arrowio.Call, hello sparkjob.Hello, stream *arrowio.Str
 	log.Info("worker joined", "attempt", hello.Attempt, "resumed", hello.Resume != nil)
 	j.advance()
 
-	go func() { end(s.receive()) }()
-	err := s.welcome(hello)
-	for err == nil {
+	// The stream is used only by goroutines that this one need not wait for, so a peer
+	// that is frozen in mid-message cannot keep its session from ending.
+	go func() { end(s.talk(ctx, hello)) }()
+	<-ctx.Done()
+	log.Info("worker left", "cause", context.Cause(ctx))
+	if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// talk sends all that the worker is to hear.
+func (s *session) talk(ctx context.Context, hello sparkjob.Hello) (err error) {
+	defer arrowio.Recover(s.job.log, &err)
+	if err := s.awaitRecovery(ctx); err != nil {
+		return err
+	}
+	closed := make(chan struct{})
+	go func() {
+		if err := s.receive(ctx); !errors.Is(err, io.EOF) {
+			s.end(err)
+		}
+		close(closed)
+	}()
+	for err = s.welcome(hello); err == nil; {
 		select {
 		case <-s.news:
 			err = s.update()
-		case <-ctx.Done():
-			err = context.Cause(ctx)
+		case <-closed: // a client that closes its side first still gets its ack
+			return cmp.Or(s.update(), io.EOF)
 		}
-	}
-	log.Info("worker left", "cause", err)
-	if errors.Is(err, io.EOF) {
-		return s.update() // a client that closes its side first still gets its ack
 	}
 	return err
 }
@@ -61,18 +83,37 @@ func (s *session) wake() {
 	}
 }
 
-func (s *session) receive() (err error) {
+// slotTime is how long one push may keep its slot in the intake.
+const slotTime = 2 * time.Second
+
+// receive applies the worker's pushes. The server takes in only a few at a time, so
+// that its memory does not grow with the workers; the others wait in their senders.
+// A push that arrives slowly goes on without its slot, and so holds up nobody for long.
+func (s *session) receive(ctx context.Context) (err error) {
 	defer arrowio.Recover(s.job.log, &err)
-	for {
-		var header sparkjob.Push
-		update, err := s.stream.Receive(&header, s.job.packetLimit)
-		if err != nil {
+	for err == nil {
+		if err := s.stream.Await(); err != nil {
 			return err
 		}
-		if err := s.job.push(s.member, header, update); err != nil {
-			return err
+		select {
+		case s.job.intake <- struct{}{}:
+			err = s.receiveOne(sync.OnceFunc(func() { <-s.job.intake }))
+		case <-ctx.Done():
+			err = context.Cause(ctx)
 		}
 	}
+	return err
+}
+
+func (s *session) receiveOne(release func()) error {
+	defer release()
+	timer := time.AfterFunc(slotTime, release)
+	var header sparkjob.Push
+	update, err := s.stream.Receive(&header, s.job.packetLimit)
+	if timer.Stop(); err != nil {
+		return err
+	}
+	return s.job.push(s.member, header, update, release)
 }
 
 // welcome brings a worker to the published centre by the cheapest way it has.
@@ -83,7 +124,7 @@ func (s *session) welcome(hello sparkjob.Hello) (err error) {
 	known := hello.Digest == center.InitialDigest()
 	switch {
 	case hello.Resume != nil:
-		catchUp, err = center.Since(*hello.Resume)
+		catchUp, err = center.Since(hello.Resume.Version)
 	case known:
 		catchUp, err = center.Since(0)
 	default:
@@ -100,6 +141,9 @@ func (s *session) welcome(hello sparkjob.Hello) (err error) {
 	reply := s.state()
 	s.job.mu.Lock()
 	reply.Position = new(s.job.progress.Position(hello.Rank))
+	if hello.Resume != nil && s.job.predates(hello.Resume.Version) {
+		reply.Restored = new(s.job.restored)
+	}
 	s.job.mu.Unlock()
 	return s.send(reply, catchUp)
 }

@@ -73,7 +73,7 @@ func newBench() *cobra.Command {
 	f.StringVar(&reportPath, "report", "", "also write a self-contained page to `FILE.html`")
 	f.Lookup("rates").DefValue = "1"
 	cmd.PersistentFlags().StringVar(&c.Python, "python", cmp.Or(os.Getenv("SPARSEWIRE_PYTHON"), "python3"), "the `PYTHON` that has Sparsewire and PyTorch")
-	cmd.AddCommand(newKernels(&c.Python))
+	cmd.AddCommand(newKernels(&c.Python), newScale())
 	return cmd
 }
 
@@ -88,6 +88,25 @@ func newKernels(python *string) *cobra.Command {
 		},
 	}
 	cmd.Flags().IntSliceVar(&sizes, "parameters", []int{25_000_000}, "model `SIZES`; each needs about 40 bytes of memory a parameter")
+	return cmd
+}
+
+func newScale() *cobra.Command {
+	var parameters, large int
+	cmd := &cobra.Command{
+		Use:   "servers",
+		Short: "Measure how servers scale with cores, workers and shards",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			collectPromptly(cmd.Context())
+			if large > 0 {
+				return bench.Large(cmd.Context(), large, cmd.OutOrStdout())
+			}
+			return bench.Scale(cmd.Context(), parameters, cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().IntVar(&parameters, "parameters", 25_000_000, "the model's `SIZE`; the 64 workers need about 600 bytes of memory a parameter")
+	cmd.Flags().IntVar(&large, "large", 0, "instead, take one model of this `SIZE` through start, exchange, checkpoint and export")
 	return cmd
 }
 

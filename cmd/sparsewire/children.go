@@ -22,6 +22,7 @@ func newAgent() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			collectPromptly(cmd.Context())
 			signal.Ignore(syscall.SIGPIPE) // a dead owner must not keep the agent from cleaning up
 			ctx, cancel := lifeline.WithParent(cmd.Context(), parent)
 			defer cancel()
@@ -43,6 +44,7 @@ func newPrivateServer() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			collectPromptly(cmd.Context())
 			return private.Serve(cmd.Context(), os.Stdin, os.Stdout)
 		},
 	}

@@ -89,6 +89,26 @@ func TestEachPushCountsOnceWhenConnectionsAreCut(t *testing.T) {
 	}
 }
 
+func TestAPushThatOnlyOneShardTookCountsOnceOnBoth(t *testing.T) {
+	job := create(t, serve(t, 2), `{"density": 1}`)
+	ticket, budgets := job.Ticket(), make(chan int64, 1)
+	budgets <- 40_000 // half of the first push
+	relay := newRelay(t, ticket.Servers[1], func() int64 { return <-budgets })
+	ticket.Servers = []string{ticket.Servers[0], relay.address}
+	w := join(t, ticket, 0)
+	w.move(1)
+	w.push(true)
+	eventually(t, "one shard takes the push", func() bool { return must(job.Status(t.Context(), false)).Exchanges == 1 && relay.cuts.Load() > 0 })
+	if half := pull(t, job)[:weights]; slices.Min(half) != 0 || slices.Max(half) != 1 {
+		t.Fatal("the cut did not split the push")
+	}
+	budgets <- unlimited()
+	check(t, w.collect())
+	if center := pull(t, job)[:weights]; slices.Min(center) != 1 || slices.Max(center) != 1 {
+		t.Errorf("the centre is from %g to %g", slices.Min(center), slices.Max(center))
+	}
+}
+
 func TestTrafficIsWhatCrossedTheSocket(t *testing.T) {
 	job := create(t, serve(t, 1), `{}`)
 	ticket := job.Ticket()

@@ -117,8 +117,10 @@ func (w *worker) push(last bool) {
 	w.Push(sparkjob.Report{Steps: 8}, last)
 }
 
-func (w *worker) collect() error {
-	err := w.Collect()
+func (w *worker) collect() error { return w.add(w.Collect()) }
+
+// add applies the correction, and passes on the error of collecting it.
+func (w *worker) add(err error) error {
 	for i := range weights {
 		w.x[i] += w.staging[i]
 	}

@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -28,18 +27,21 @@ import (
 type command struct {
 	Op string `json:"op"`
 
-	Layout   sparkjob.Layout `json:"layout"`
-	Settings json.RawMessage `json:"settings"`
-	Servers  []string        `json:"servers"`
-	Address  private.Address `json:"address"`
-	Detail   bool            `json:"detail"`
-	Best     bool            `json:"best"`
+	Layout        sparkjob.Layout `json:"layout"`
+	Settings      json.RawMessage `json:"settings"`
+	Servers       []string        `json:"servers"`
+	Address       private.Address `json:"address"`
+	CheckpointDir string          `json:"checkpoint_dir"`
+	Detail        bool            `json:"detail"`
+	Best          bool            `json:"best"`
 
 	Ticket  agent.Ticket    `json:"ticket"`
 	Options agent.Options   `json:"options"`
 	Report  sparkjob.Report `json:"report"`
 	Last    bool            `json:"last"`
-	Reason  string          `json:"reason"`
+	// MaySkip lets a hurry leave a shard that is out of reach behind.
+	MaySkip bool   `json:"may_skip"`
+	Reason  string `json:"reason"`
 }
 
 type answer struct {
@@ -68,9 +70,6 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 	if err != nil {
 		return fmt.Errorf("cannot map the staging file: %w", err)
 	}
-	// The heap is mostly one replica, free of pointers and cheap to mark. By default
-	// it would gather as much garbage again; this allows 4%, or 4 MB if that is more.
-	debug.SetGCPercent(min(100, max(4, 100*(4<<20)/(4*len(values)+1))))
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	p := &process{staging: values, commands: readCommands(ctx, in, cancel)}
@@ -125,6 +124,8 @@ func (p *process) do(ctx context.Context, c command) (any, error) {
 		return p.create(ctx, c, p.staging)
 	case c.Op == "status" && p.job != nil:
 		return p.status(ctx, c.Detail)
+	case c.Op == "checkpoint" && p.job != nil:
+		return nil, p.keeper.save(ctx)
 	case c.Op == "pull" && p.job != nil:
 		return nil, p.job.Pull(ctx, c.Layout, p.staging, c.Best)
 	case c.Op == "join" && p.worker == nil:

@@ -14,6 +14,7 @@ import (
 type owner struct {
 	job     *agent.Job
 	private *private.Servers
+	keeper  *keeper
 }
 
 func settingsOf(c command) (sparkjob.Settings, error) {
@@ -42,6 +43,11 @@ func (o *owner) create(ctx context.Context, c command, values []float32) (_ any,
 	if err := c.Layout.Validate(); err != nil {
 		return nil, settingError{err}
 	}
+	o.keeper = &keeper{layout: c.Layout}
+	progress, err := o.keeper.open(c.CheckpointDir, values)
+	if err != nil {
+		return nil, settingError{fmt.Errorf("checkpoint_dir: %w", err)}
+	}
 	var cluster agent.Cluster
 	if len(c.Servers) > 0 {
 		cluster, err = agent.Standing(c.Servers)
@@ -51,10 +57,11 @@ func (o *owner) create(ctx context.Context, c command, values []float32) (_ any,
 	if err != nil {
 		return nil, err
 	}
-	if o.job, err = agent.Create(ctx, cluster, settings, c.Layout, values); err != nil {
+	if o.job, err = agent.Resume(ctx, cluster, settings, c.Layout, values, progress); err != nil {
 		return nil, err
 	}
-	return o.job.Ticket(), nil
+	o.keeper.start(ctx, o.job)
+	return map[string]any{"ticket": o.job.Ticket(), "steps": progress.Totals.Steps}, nil
 }
 
 func (o *owner) status(ctx context.Context, detail bool) (any, error) {
@@ -66,6 +73,9 @@ func (o *owner) status(ctx context.Context, detail bool) (any, error) {
 }
 
 func (o *owner) close(ctx context.Context) {
+	if o.keeper != nil {
+		o.keeper.close()
+	}
 	if o.job != nil {
 		_ = o.job.Close(ctx) // nobody is left to tell
 	}

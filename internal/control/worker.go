@@ -32,11 +32,15 @@ func (p *process) join(ctx context.Context, c command) (_ any, err error) {
 // push answers when the staging file holds the correction.
 func (p *process) push(c command) (any, error) {
 	p.worker.Push(c.Report, c.Last)
+	collect := p.worker.Collect
 	select {
 	case <-p.worker.Settled():
-	case <-p.commands: // only a hurry may come before the answer
+	case hurry := <-p.commands: // nothing else may come before the answer
+		if hurry.MaySkip {
+			collect = p.worker.CollectOrSkip
+		}
 	}
-	err := p.worker.Collect()
+	err := collect()
 	if errors.Is(err, sparse.ErrNotFinite) {
 		err = fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", p.rank, err)
 	}

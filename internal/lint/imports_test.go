@@ -21,7 +21,7 @@ var mayImport = map[string][]string{
 	"easgd":         {"sparse", "pruning"},
 	"sparkjob":      {"sparse", "easgd"},
 	"arrowio":       {"sparse"},
-	"bridge/server": core,
+	"bridge/server": append(core, "internal/checkpoint"),
 	"bridge/agent":  core,
 }
 

@@ -1,6 +1,7 @@
 // Package private runs the servers that belong to one job. Each is a child process
 // with the job's own certificate, and it exits when its standard input ends, which
-// is at the latest when its parent dies.
+// is at the latest when its parent dies. One that dies first is started again, and
+// takes up its job from a temporary state folder.
 package private
 
 import (
@@ -9,11 +10,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/sparsewire/sparsewire/arrowio"
@@ -26,6 +29,7 @@ const Command = "private-server"
 const (
 	startTimeout = 30 * time.Second
 	stopTimeout  = 5 * time.Second
+	maxRestarts  = 10
 )
 
 // Address says where private servers listen.
@@ -42,6 +46,7 @@ type Address struct {
 type order struct {
 	Address
 	Token, Certificate, Key string
+	StateDir                string
 }
 
 // answer comes back on its standard output.
@@ -53,12 +58,9 @@ type answer struct {
 // Servers are running private servers.
 type Servers struct {
 	agent.Cluster
-	children []child
-}
-
-type child struct {
-	cmd   *exec.Cmd
-	stdin io.WriteCloser
+	pids     []int
+	stop     context.CancelFunc
+	watchers sync.WaitGroup
 }
 
 // Launch starts n servers and waits until they listen.
@@ -70,61 +72,76 @@ func Launch(n int, address Address) (*Servers, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Servers{Cluster: agent.Cluster{Token: rand.Text(), Certificate: certificate}}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Servers{Cluster: agent.Cluster{Token: rand.Text(), Certificate: certificate}, stop: stop}
 	for range n {
-		port, err := s.start(order{address, s.Token, certificate, key})
+		o := order{address, s.Token, certificate, key, filepath.Join(os.TempDir(), "sparsewire-"+rand.Text()[:12])}
+		cmd, port, err := start(ctx, o)
 		if err != nil {
 			s.Stop()
 			return nil, fmt.Errorf("cannot start a private server: %w", err)
 		}
-		s.Servers = append(s.Servers, net.JoinHostPort(address.Host, strconv.Itoa(port)))
+		o.Ports = [2]int{port, port}
+		s.Servers, s.pids = append(s.Servers, net.JoinHostPort(address.Host, strconv.Itoa(port))), append(s.pids, cmd.Process.Pid)
+		s.watchers.Go(func() { watch(ctx, cmd, o) })
 	}
 	return s, nil
 }
 
-func (s *Servers) start(o order) (port int, err error) {
+// PID returns the process that first served a shard.
+func (s *Servers) PID(shard int) int { return s.pids[shard] }
+
+// watch restarts a server whenever it dies, until ctx ends.
+func watch(ctx context.Context, cmd *exec.Cmd, o order) {
+	defer os.RemoveAll(o.StateDir)
+	for restarts := 0; ; restarts++ {
+		cause := cmd.Wait()
+		if ctx.Err() != nil {
+			return
+		}
+		slog.Warn("a private server has died", "port", o.Ports[0], "cause", cause)
+		err := errors.New("it has died too often")
+		if restarts < maxRestarts {
+			cmd, _, err = start(ctx, o)
+		}
+		if err != nil {
+			slog.Error("cannot restart a private server", "port", o.Ports[0], "error", err)
+			return
+		}
+	}
+}
+
+// start returns a server that ends with ctx.
+func start(ctx context.Context, o order) (_ *exec.Cmd, port int, err error) {
 	self, err := os.Executable()
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
-	cmd := exec.CommandContext(context.Background(), self, Command)
-	cmd.Stderr = os.Stderr
-	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		return 0, err
+	cmd := exec.CommandContext(ctx, self, Command)
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr); err != nil {
+		return nil, 0, err
 	}
-	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		return 0, err
-	}
+	cmd.Stderr, cmd.Cancel, cmd.WaitDelay = os.Stderr, stdin.Close, stopTimeout
 	if err := cmd.Start(); err != nil {
-		return 0, err
+		return nil, 0, err
 	}
-	c := child{cmd, stdin}
-	s.children = append(s.children, c)
-	defer c.killAfter(startTimeout).Stop()
+	defer time.AfterFunc(startTimeout, func() { _ = cmd.Process.Kill() }).Stop()
 
 	var a answer
 	if err := errors.Join(json.NewEncoder(stdin).Encode(o), json.NewDecoder(stdout).Decode(&a)); err != nil {
-		return 0, fmt.Errorf("it gave no answer: %w", err)
+		a.Error = fmt.Sprint("it gave no answer: ", err)
 	}
 	if a.Error != "" {
-		return 0, errors.New(a.Error)
+		_, _ = stdin.Close(), cmd.Wait()
+		return nil, 0, errors.New(a.Error)
 	}
-	return a.Port, nil
-}
-
-func (c child) killAfter(d time.Duration) *time.Timer {
-	return time.AfterFunc(d, func() { _ = c.cmd.Process.Kill() })
+	return cmd, a.Port, nil
 }
 
 // Stop ends the servers and waits for them.
 func (s *Servers) Stop() {
-	for _, c := range s.children {
-		timer := c.killAfter(stopTimeout)
-		_ = c.stdin.Close()
-		_ = c.cmd.Wait() // however it ended, it is gone
-		timer.Stop()
-	}
-	s.children = nil
+	s.stop()
+	s.watchers.Wait()
 }

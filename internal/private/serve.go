@@ -33,14 +33,15 @@ func Serve(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 		return err
 	}
 
-	ctx, cancel := context.WithCancel(ctx)
 	go func() {
-		defer cancel()
 		_, _ = io.Copy(io.Discard, stdin)
+		// The owner has gone, so there is nothing worth saving or waiting for.
+		_ = os.RemoveAll(o.StateDir)
+		os.Exit(0)
 	}()
 	// Standard error is the user's terminal or notebook, so only trouble is logged.
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	return server.Serve(ctx, listener, server.Config{Token: o.Token, TLS: config, Log: log})
+	return server.Serve(ctx, listener, server.Config{Token: o.Token, TLS: config, StateDir: o.StateDir, Scratch: true, Log: log})
 }
 
 func listen(ctx context.Context, a Address) (l net.Listener, err error) {

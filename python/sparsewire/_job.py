@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,8 +26,10 @@ class Ticket:
     servers: list[str]
     settings: dict[str, Any]
     token: str = field(repr=False)
-    #: The private servers' certificate in PEM, or "" for servers that speak clear text.
+    #: The private servers' certificate in PEM.
     certificate: str = field(default="", repr=False)
+    #: The certificates, in PEM, that sign those of standing servers with TLS.
+    authority: str = field(default="", repr=False)
 
 
 class Job:
@@ -42,6 +45,9 @@ class Job:
     its default; docs/python.md lists them. A bad one raises ValueError.
 
     Without `servers`, the job starts private ones. They end when it is closed or this process dies.
+
+    With `checkpoint_dir`, the newest checkpoint there replaces the initial values, and each Worker learns where its
+    rank had come to. Another is written every `checkpoint_seconds`, and on closing.
     """
 
     def __init__(
@@ -57,6 +63,9 @@ class Job:
         servers: Sequence[str] | None = None,
         patience: int | None = None,
         timeout: float | None = None,
+        lease: float | None = None,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_seconds: float | None = None,
         host: str | None = None,
         port: int | tuple[int, int] | range | None = None,
     ) -> None:
@@ -68,11 +77,14 @@ class Job:
             self._agent.deadline = self._agent.call("check", **request)["timeout"] + GRACE_SECONDS
             adapter.bind(self._agent.staging)
             adapter.store()
-            #: What each Worker needs to join.
-            self.ticket = Ticket(**self._agent.call("create", layout=adapter.layout, **request))
+            created = self._agent.call("create", layout=adapter.layout, **request)
         except BaseException:
             self._agent.close()
             raise
+        #: What each Worker needs to join.
+        self.ticket = Ticket(**created["ticket"])
+        #: The steps in the checkpoint that the job goes on from, or 0.
+        self.resumed_steps: int = created["steps"]
 
     def __enter__(self) -> Job:
         return self
@@ -103,6 +115,10 @@ class Job:
         # Servers that have died must not hide the error that they caused.
         with self._agent, contextlib.suppress(SparsewireError):
             self._final = self.summary
+            try:
+                self._agent.call("checkpoint")
+            except SparsewireError as error:
+                warnings.warn(f"the last checkpoint was not written: {error}", RuntimeWarning, stacklevel=3)
         if self._final is not None and self._final.diverged:
             message = f"training has diverged: the loss rose over tenfold, to {self._final.loss:.3g}"
             warnings.warn(f"{message}; lower the learning rate or the period", RuntimeWarning, stacklevel=3)

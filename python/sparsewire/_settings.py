@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,8 @@ def request(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the arguments of the agent's `check` and `create`."""
     plain = {name: _plain(name, value) for name, value in settings.items() if value is not None}
     servers, host, port = plain.pop("servers", []), plain.pop("host", None), plain.pop("port", 0)
+    if not isinstance(folder := plain.pop("checkpoint_dir", ""), str) or "://" in folder:
+        raise ValueError(f"checkpoint_dir must be a path on the driver's file system, got {folder!r}")
     if not isinstance(servers, list) or not all(isinstance(server, str) for server in servers):
         raise ValueError(f'servers must be a list of "host:port" strings, got {servers!r}')
     ports = port if isinstance(port, list) else [port, port]
@@ -22,12 +25,14 @@ def request(settings: Mapping[str, Any]) -> dict[str, Any]:
     if host is not None and not (isinstance(host, str) and host):
         raise ValueError(f"host must be a name or an address, got {host!r}")
     address = {"host": host} if host else _driver_address()
-    return {"settings": plain, "servers": servers, "address": {**address, "ports": ports}}
+    return {"settings": plain, "servers": servers, "address": {**address, "ports": ports}, "checkpoint_dir": folder}
 
 
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, range) and value:
         value = [value[0], value[-1]]
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
     try:
         return json.loads(json.dumps(value, allow_nan=False, default=np.generic.item))
     except (TypeError, ValueError):

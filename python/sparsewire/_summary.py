@@ -29,6 +29,8 @@ class Summary:
     best_epoch: int = 0
     stopped_early: bool = False
     skipped_rows: int = 0
+    #: How often a server died and took the job up again.
+    restarts: int = 0
     #: One dict an epoch: epoch, samples, loss, validation_loss and seconds.
     history: list[dict[str, Any]] = field(default_factory=list, repr=False)
     #: bytes_up and bytes_down of each tensor, without framing.

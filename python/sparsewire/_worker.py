@@ -33,7 +33,8 @@ class Worker:
     `attempt` is higher. `wait_for` holds the start until so many ranks have joined, for at most `wait_seconds`.
     `planned_steps` tells progress displays how long this worker will train.
 
-    A lost connection is reopened. Any method raises SparsewireError if that fails for the job's `timeout`, if the
+    While a server is out of reach, steps go on and only the end of an epoch waits. Any method raises
+    SparsewireError if that lasts for the job's `timeout`, if the
     weights turn NaN, if the worker is displaced or if the job ends.
     """
 
@@ -74,6 +75,8 @@ class Worker:
         #: The steps and epochs of this rank, those of earlier attempts included.
         self.steps: int = state["steps"]
         self.epochs: int = state["epochs"]
+        #: Those of its steps that belong to the epoch it is in.
+        self.epoch_steps: int = state["epoch_steps"]
         #: Set once the job's `patience` has run out.
         self.should_stop: bool = state["stop"]
 
@@ -90,8 +93,10 @@ class Worker:
         """Call after each optimizer step. `loss`, a number or a tensor, and `samples` serve the job's figures."""
         self._check_open()
         self.steps += 1
+        self.epoch_steps += 1
         self._tally.add(loss, samples)
         if self._tally.steps >= self._period:
+            self._collect(may_skip=not self._lockstep)
             self._exchange()
         elif self._exchanging and self._agent.has_answer():
             self._collect()
@@ -104,7 +109,7 @@ class Worker:
             end = {"validation_loss": float(validation_loss), "validation_weight": float(validation_weight)}
             if not abs(end["validation_loss"]) <= _LARGEST:
                 raise SparsewireError(f"worker {self._rank} has the validation loss {validation_loss}")
-        self.epochs += 1
+        self.epochs, self.epoch_steps = self.epochs + 1, 0
         self._exchange(epoch_end=end)
 
     @contextlib.contextmanager
@@ -141,13 +146,13 @@ class Worker:
         if self._lockstep:
             self._collect()
 
-    def _collect(self) -> None:
+    def _collect(self, *, may_skip: bool = False) -> None:
         """Ends the exchange that is under way, and adds its correction to the weights."""
         if not self._exchanging:
             return
         with self._closing_on_error():
             if not self._agent.has_answer():
-                self._agent.send("hurry")
+                self._agent.send("hurry", may_skip=may_skip)
             self.should_stop = self._agent.receive()["stop"]
             self._adapter.add()
         self._exchanging = False

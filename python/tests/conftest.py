@@ -9,7 +9,7 @@ from sparsewire import _binary
 
 # Executors need this interpreter and the tests' own modules, and traffic stays on loopback.
 os.environ["PYSPARK_PYTHON"] = sys.executable
-os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 
 
@@ -29,19 +29,25 @@ def spark(tmp_path_factory):
     session.stop()
 
 
+class Standing:
+    """Starts `sparsewire serve` with the given flags, and returns its address."""
+
+    def __init__(self):
+        self.processes = []
+
+    def __call__(self, *flags, listen="127.0.0.1:0", **options):
+        command = [_binary.path(), "serve", "--listen", listen, *flags]
+        self.processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options))
+        return self.processes[-1].stdout.readline().split()[-1]
+
+
 @pytest.fixture
 def standing(monkeypatch):
-    """Starts `sparsewire serve` with the given flags, and returns its address."""
     monkeypatch.setenv("SPARSEWIRE_TOKEN", "a secret for the tests")
-    servers = []
-
-    def start(*flags):
-        command = [_binary.path(), "serve", "--listen", "127.0.0.1:0", *flags]
-        servers.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        return servers[-1].stdout.readline().split()[-1]
-
-    yield start
-    for server in servers:
+    servers = Standing()
+    yield servers
+    for server in servers.processes:
+        running = server.poll() is None
         server.terminate()
         server.communicate(timeout=30)
-        assert server.returncode == 0
+        assert server.returncode == 0 or not running

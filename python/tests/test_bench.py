@@ -38,7 +38,9 @@ def test_a_users_file_across_standing_servers_with_a_report(standing, tmp_path):
     x = np.random.default_rng(0).normal(size=(500, 3))
     data = tmp_path / "<b>&.csv"
     data.write_text("kind;a;b;c\n" + "".join(f"{'yes' if a > b else 'no'};{a};{b};{c}\n" for a, b, c in x))
-    flags = f"--servers {standing()},{standing()} --workers 2 --steps 200 --label kind --report {tmp_path / 'page.html'}"
+    flags = (
+        f"--servers {standing()},{standing()} --workers 2 --steps 200 --label kind --report {tmp_path / 'page.html'}"
+    )
     finished = bench(flags, "--data", data)
 
     assert float(re.search(r"^follow +1x +\S+ +([\d.]+)%", finished.stdout, re.M)[1]) > 90

@@ -51,6 +51,7 @@ def test_an_installed_package_runs_a_spark_job(sources, kind, tmp_path):
     run(python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", sources[kind])
 
     environment = os.environ | {"PATH": f"{venv / 'bin'}:{os.environ['PATH']}", "PYSPARK_PYTHON": str(python)}
+    environment["PYTHONPATH"] = str(Path(__file__).parent)
     assert shutil.which("sparsewire", path=environment["PATH"]) == str(venv / "bin" / "sparsewire")
     assert run("sparsewire", "--version", env=environment).startswith("sparsewire 0.")
     assert run(python, "-c", JOB, cwd=tmp_path, env=environment).split()[-1] == "3600"

@@ -72,7 +72,8 @@ class CharTransformer(nn.Module):
         super().__init__()
         self.embedding, self.position = nn.Embedding(alphabet, width), nn.Embedding(context, width)
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0, batch_first=True, norm_first=True) for _ in range(2)
+            nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0, batch_first=True, norm_first=True)
+            for _ in range(2)
         )
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, alphabet))
 

@@ -100,7 +100,11 @@ class Trainer:
         for inputs, labels in zip(x.split(_SCORING_BATCH), y.split(_SCORING_BATCH), strict=True):
             output = self._module(inputs)
             loss += float(self._workload.loss_fn(output, labels)) * len(inputs) / len(x)
-            if not labels.is_floating_point() and isinstance(output, torch.Tensor) and output.shape[:-1] == labels.shape:
+            if (
+                not labels.is_floating_point()
+                and isinstance(output, torch.Tensor)
+                and output.shape[:-1] == labels.shape
+            ):
                 right.append(output.argmax(-1) == labels)
         if not math.isfinite(loss):
             raise DivergedError(f"the held-out loss is {loss}")

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import re
 import threading
+import time
+import warnings
 from contextlib import closing
 from typing import Any
 
+from pyspark import SparkContext
 from pyspark.sql import DataFrame
 
-from .._errors import DataError, SparsewireError, WorkerError
+from .._errors import DataError, SparsewireError, TransientError, WorkerError
 from .._job import Job
 from . import task
 from .progress import ProgressBar
@@ -20,6 +22,7 @@ from .training import Plan
 _POLL_SECONDS = 0.25
 #: Workers leave an aborted job at their next exchange. Cancelling them sooner would only fill the log.
 _GRACE_SECONDS = 3
+_MOST_KILLS = 2  # for each worker of the job
 
 
 def run_workers(rows: DataFrame, job: Job, plan: Plan, *, verbose: bool) -> list[dict[str, Any]]:
@@ -30,7 +33,7 @@ def run_workers(rows: DataFrame, job: Job, plan: Plan, *, verbose: bool) -> list
         return task.run(plan, batches)
 
     with closing(ProgressBar(plan.ticket.settings["workers"], shown=verbose)) as bar:
-        watcher = _Watcher(job, bar, functools.partial(context.cancelJobsWithTag, tag))
+        watcher = _Watcher(job, bar, context)
         watcher.start()
         context.addJobTag(tag)
         try:
@@ -49,11 +52,14 @@ def run_workers(rows: DataFrame, job: Job, plan: Plan, *, verbose: bool) -> list
 
 
 class _Watcher(threading.Thread):
-    """Shows the job's progress, and cancels the tasks once it has failed."""
+    """Shows the job's progress, has stuck tasks retried, and cancels the tasks once it has failed."""
 
-    def __init__(self, job: Job, bar: ProgressBar, cancel: Any) -> None:
+    def __init__(self, job: Job, bar: ProgressBar, context: SparkContext) -> None:
         super().__init__(name="sparsewire-watcher", daemon=True)
-        self._job, self._bar, self._cancel = job, bar, cancel
+        self._job, self._bar, self._context = job, bar, context
+        self._timeout: float = job.ticket.settings["timeout"]
+        self._heard = time.monotonic()
+        self._killed: set[int] = set()  # task attempts
         self._done = threading.Event()
         self._failure: SparsewireError | None = None
 
@@ -61,7 +67,7 @@ class _Watcher(threading.Thread):
         while not self._done.wait(_POLL_SECONDS) and self._look():
             pass
         if not self._done.wait(_GRACE_SECONDS):
-            self._cancel()
+            self._context.cancelJobsWithTag(self._job.ticket.job)
 
     def finish(self) -> SparsewireError | None:
         """Stops watching, and returns why the job failed, if it did."""
@@ -75,13 +81,32 @@ class _Watcher(threading.Thread):
         try:
             status = self._job._status()
         except SparsewireError as error:
-            self._failure = error
-            return False
+            if not isinstance(error, TransientError) or time.monotonic() - self._heard > self._timeout:
+                self._failure = error
+            return self._failure is None
+        self._heard = time.monotonic()
+        for worker in status["workers"] or []:
+            if (
+                worker["state"] == "expired"
+                and worker["silent"] > self._timeout
+                and worker["attempt"] not in self._killed
+            ):
+                self._retry(worker)
         self._bar.show(status)
         if reason := status.get("failure"):
             fault = reason.removeprefix(f"{DataError.__name__}: ")
             self._failure = WorkerError(reason) if fault == reason else DataError(fault)
         return self._failure is None
+
+    def _retry(self, worker: dict[str, Any]) -> None:
+        """Spark would wait for ever for a task that is frozen. It runs one that was killed again."""
+        cause = f"worker {worker['rank']} on host {worker['host']} has been silent for {worker['silent']:.0f} s"
+        self._killed.add(worker["attempt"])
+        if len(self._killed) > _MOST_KILLS * self._job.ticket.settings["workers"]:
+            self._failure = WorkerError(f"{cause}, and retries have not helped; if it is only slow, raise timeout")
+            return
+        warnings.warn(f"{cause}, so its task is restarted", RuntimeWarning, stacklevel=1)
+        self._context._jsc.sc().killTaskAttempt(worker["attempt"], True, cause)
 
 
 def _root_cause(report: str) -> str:

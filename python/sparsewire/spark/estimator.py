@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -67,6 +69,9 @@ class TorchEstimator(Estimator[TorchModel], TrainingParams, Persistent):
         shards: int | None = None,
         servers: Sequence[str] | None = None,
         timeout: float | None = None,
+        lease: float | None = None,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_seconds: float | None = None,
         host: str | None = None,
         port: int | tuple[int, int] | range | None = None,
     ) -> None:
@@ -83,6 +88,11 @@ class TorchEstimator(Estimator[TorchModel], TrainingParams, Persistent):
         rows, workers = partitions.one_per_worker(rows, settings["num_workers"])
 
         with Job(module, workers, **{name: settings[name] for name in JOB_SETTINGS}) as job:
+            if job.resumed_steps and settings["verbose"]:
+                print(
+                    f"sparsewire: going on from step {job.resumed_steps} in {settings['checkpoint_dir']}",
+                    file=sys.stderr,
+                )
             plan = Plan(
                 ticket=job.ticket,
                 functions=packed,
@@ -98,7 +108,9 @@ class TorchEstimator(Estimator[TorchModel], TrainingParams, Persistent):
             skipped = _check_counts(results, sources, settings)
             summary = dataclasses.replace(job.summary, skipped_rows=skipped)
             # If the last epoch was the best, the centre has since gained what the workers handed over on leaving.
-            job.pull(module, best=settings["patience"] is not None and 0 < summary.best_epoch < len(summary.history))
+            # A shard that restarted has lost its copy of the best.
+            best = settings["patience"] is not None and 0 < summary.best_epoch < len(summary.history)
+            job.pull(module, best=best and not summary.restarts)
 
         shapes = [result["shapes"] for result in results if result["rows"]]
         model = TorchModel(module.eval(), summary, shapes[0] if all(s == shapes[0] for s in shapes) else None)

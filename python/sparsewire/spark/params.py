@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,7 +17,21 @@ from .training import SCHEDULES
 Self = TypeVar("Self", bound="StageParams")
 
 #: Settings that are passed on to Job as they are.
-JOB_SETTINGS = ("rule", "period", "density", "staleness", "shards", "servers", "patience", "timeout", "host", "port")
+JOB_SETTINGS = (
+    "rule",
+    "period",
+    "density",
+    "staleness",
+    "shards",
+    "servers",
+    "patience",
+    "timeout",
+    "host",
+    "port",
+    "lease",
+    "checkpoint_dir",
+    "checkpoint_seconds",
+)
 #: Settings that may hold a function.
 FUNCTIONS = ("model_fn", "decode_fn", "loss_fn", "optimizer_fn", "step_fn", "lr_schedule")
 
@@ -137,6 +152,9 @@ class TrainingParams(StageParams):
     shards = _param("server processes that share the model")
     servers = _param("host:port of standing servers, instead of private ones")
     timeout = _param("seconds to wait for a server or for other workers")
+    lease = _param("seconds that a worker may be silent before the others go on without it")
+    checkpoint_dir = _param("a folder on the driver for checkpoints; a fit goes on from the newest that it finds there")
+    checkpoint_seconds = _param("the time between checkpoints")
     host = _param("the address at which executors reach private servers; by default spark.driver.host")
     port = _param("the port of private servers, or a (first, last) range; by default any that is free")
 
@@ -147,6 +165,8 @@ def _checked(name: str, value: Any) -> Any:
         value = value.item()
     elif isinstance(value, range) and value:
         value = [value[0], value[-1]]
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
     elif isinstance(value, tuple):
         value = list(value)
     if value is not None and name in _CHECKS:

@@ -13,6 +13,7 @@ class ProgressBar:
     def __init__(self, workers: int, *, shown: bool) -> None:
         self._workers = workers
         self._started = 0.0  # the job's age when it was last seen waiting
+        self._inherited = 0  # samples, from a checkpoint
         interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar = tqdm(
             desc="sparsewire",
@@ -40,11 +41,13 @@ class ProgressBar:
         return f"waiting for workers to get a slot and read their rows: {joined} of {self._workers} ready"
 
     def _text(self, status: Mapping[str, Any]) -> str:
-        if not status["steps"]:
-            self._started = status["seconds"]
+        if status["steps"] == status.get("inherited", 0):
+            self._started, self._inherited = status["seconds"], status["samples"]
             return self._waiting(status["joined"])
         parts = [] if status["loss"] is None else [f"loss {status['loss']:.4g}"]
-        parts.append(f"{status['samples'] / max(1e-3, status['seconds'] - self._started):,.0f} samples/s")
+        parts.append(
+            f"{(status['samples'] - self._inherited) / max(1e-3, status['seconds'] - self._started):,.0f} samples/s"
+        )
         sent = status["bytes_up"] + status["bytes_down"]
         parts.append(
             f"{tqdm.format_sizeof(sent, 'B')} sent, {max(0, 1 - sent / max(1, status['dense_bytes'])):.1%} saved"

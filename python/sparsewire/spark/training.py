@@ -76,8 +76,8 @@ class Trainer:
             while planned and worker.epochs < plan.epochs and not worker.should_stop:
                 batches = shuffled(training, self._sources, plan.batch_size, self._seed(worker.epochs))
                 self._module.train()
-                for columns in itertools.islice(batches, worker.steps - worker.epochs * per_epoch, None):
-                    self._set_rate(worker.steps / planned)
+                for columns in itertools.islice(batches, worker.epoch_steps, None):
+                    self._set_rate((worker.epochs * per_epoch + worker.epoch_steps) / planned)
                     batch = self._collate(columns)
                     worker.step(self._step_fn(self._module, self._optimizer, batch), batch.size)
                     if worker.should_stop:

@@ -1,0 +1,127 @@
+package checkpoint
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+const (
+	metadataKey   = "__metadata__"
+	checksumName  = "sparsewire.sha256"
+	maxHeaderSize = 100 << 20 // the format's own limit
+	chunkLen      = 1 << 16
+)
+
+type entry struct {
+	Type    string `json:"dtype"`
+	Shape   []int  `json:"shape"`
+	Offsets [2]int `json:"data_offsets"`
+}
+
+// Export writes a model's flat vector as a plain safetensors file.
+func Export(w io.Writer, layout sparkjob.Layout, values []float32) error {
+	return encode(w, layout, slices.Values([][]float32{values}), nil)
+}
+
+// encode streams the file, so it needs neither a copy of the model nor a seek.
+// With metadata it ends in a checksum.
+func encode(w io.Writer, layout sparkjob.Layout, parts iter.Seq[[]float32], metadata map[string]string) error {
+	entries, size := map[string]any{}, 0
+	for _, t := range layout {
+		if t.Name == metadataKey || t.Name == checksumName {
+			return fmt.Errorf("a tensor cannot be saved under the name %q", t.Name)
+		}
+		if t.Kind != sparkjob.Frozen {
+			entries[t.Name] = entry{"F32", append([]int{}, t.Shape...), [2]int{size, size + 4*t.Len()}}
+			size += 4 * t.Len()
+		}
+	}
+	if metadata != nil {
+		entries[metadataKey], entries[checksumName] = metadata, entry{"U8", []int{sha256.Size}, [2]int{size, size + sha256.Size}}
+	}
+	header, err := json.Marshal(entries)
+	if err != nil {
+		return err
+	}
+	header = append(header, bytes.Repeat([]byte(" "), -len(header)&7)...) // aligns the values
+
+	hash := sha256.New()
+	out := bufio.NewWriterSize(io.MultiWriter(w, hash), 1<<20)
+	if _, err := out.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)); err != nil {
+		return err
+	}
+	var buf []byte
+	for part := range parts {
+		for chunk := range slices.Chunk(part, chunkLen) {
+			buf, _ = binary.Append(buf[:0], binary.LittleEndian, chunk) // fails only for other types
+			if _, err := out.Write(buf); err != nil {
+				return err
+			}
+		}
+	}
+	if err := out.Flush(); err != nil || metadata == nil {
+		return err
+	}
+	_, err = w.Write(hash.Sum(nil))
+	return err
+}
+
+// errNewer is not damage: falling back to an older file would lose good work.
+var errNewer = errors.New("it was written by a newer Sparsewire: upgrade this one")
+
+// decode reads a checkpoint of so many bytes. It allocates no more than that.
+func decode(r io.Reader, size int64) (*Checkpoint, error) {
+	hash := sha256.New()
+	in := io.TeeReader(r, hash)
+	var headerSize uint64
+	if binary.Read(in, binary.LittleEndian, &headerSize) != nil || headerSize > uint64(min(size, maxHeaderSize)) {
+		return nil, errors.New("its header is cut short")
+	}
+	var header struct {
+		Metadata struct{ Format, State string } `json:"__metadata__"`
+	}
+	data := make([]byte, headerSize)
+	_, err := io.ReadFull(in, data)
+	if err = errors.Join(err, json.Unmarshal(data, &header)); err != nil {
+		return nil, fmt.Errorf("its header is damaged: %w", err)
+	}
+	if format, _ := strconv.Atoi(header.Metadata.Format); format > formatVersion {
+		return nil, fmt.Errorf("its format is %d, so %w", format, errNewer)
+	}
+	c := new(Checkpoint)
+	if err := json.Unmarshal([]byte(header.Metadata.State), &c.State); err != nil {
+		return nil, fmt.Errorf("its state is damaged: %w", err)
+	}
+	if err := c.Validate(); err != nil {
+		return nil, fmt.Errorf("its state is damaged: %w", err)
+	}
+	n := c.tensors().Len()
+	if want := 8 + int64(headerSize) + 4*int64(n) + sha256.Size; size != want {
+		return nil, fmt.Errorf("it has %d bytes instead of %d", size, want)
+	}
+	c.Values, data = make([]float32, n), make([]byte, 4*min(n, chunkLen))
+	for chunk := range slices.Chunk(c.Values, chunkLen) {
+		if _, err := io.ReadFull(in, data[:4*len(chunk)]); err != nil {
+			return nil, err
+		}
+		for i := range chunk {
+			chunk[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
+		}
+	}
+	if sum, err := io.ReadAll(io.LimitReader(r, sha256.Size)); err != nil || !bytes.Equal(sum, hash.Sum(nil)) {
+		return nil, errors.New("its checksum is wrong")
+	}
+	return c, nil
+}

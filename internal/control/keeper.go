@@ -1,0 +1,121 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/internal/checkpoint"
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+// heartbeat is how often the servers hear that a job still has its owner.
+const heartbeat = 10 * time.Second
+
+// keeper looks after a job in the background: it keeps it from expiring, and
+// checkpoints the whole model, so that a later job can go on with any servers.
+type keeper struct {
+	layout sparkjob.Layout
+	dir    string // empty for no checkpoints
+	lock   io.Closer
+	job    *agent.Job
+	stop   func()
+
+	mu    sync.Mutex
+	saved int64 // the exchanges in the newest checkpoint
+}
+
+// open claims dir. If it has a checkpoint, open writes that to values and returns its progress.
+func (k *keeper) open(dir string, values []float32) (_ sparkjob.Record, err error) {
+	if dir == "" {
+		return sparkjob.Record{}, nil
+	}
+	if k.lock, err = checkpoint.Lock(dir); err != nil {
+		return sparkjob.Record{}, err
+	}
+	k.dir = dir
+	c, err := checkpoint.Load(dir, func(err error) { slog.Warn("damaged checkpoint", "error", err) })
+	if errors.Is(err, checkpoint.ErrNone) {
+		return sparkjob.Record{}, nil
+	}
+	if err != nil {
+		return sparkjob.Record{}, err
+	}
+	if err := c.Layout.Match(k.layout); err != nil {
+		return sparkjob.Record{}, fmt.Errorf("%s belongs to a job with another model: %w", dir, err)
+	}
+	if len(c.Values) != len(values) {
+		return sparkjob.Record{}, fmt.Errorf("%s holds only one shard of a job", dir)
+	}
+	copy(values, c.Values)
+	k.saved = c.Progress.Totals.Exchanges
+	return c.Progress, nil
+}
+
+func (k *keeper) start(ctx context.Context, job *agent.Job) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	k.job, k.stop = job, func() { cancel(); running.Wait() }
+	every := func(interval time.Duration, f func()) {
+		for {
+			select {
+			case <-time.After(interval):
+				f()
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+	running.Go(func() { every(heartbeat, func() { _, _ = job.Status(ctx, false) }) })
+	running.Go(func() {
+		every(time.Duration(job.Ticket().Settings.CheckpointSeconds*float64(time.Second)), func() {
+			if err := k.save(ctx); err != nil && ctx.Err() == nil {
+				slog.Warn("checkpoint failed; earlier ones are intact", "error", err)
+			}
+		})
+	})
+}
+
+// save writes a checkpoint, unless nothing has happened since the last.
+func (k *keeper) save(ctx context.Context) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.dir == "" {
+		return nil
+	}
+	// The progress is read first, so that it never claims more than the values hold.
+	progress, err := k.job.Progress(ctx)
+	if err != nil || progress.Totals.Exchanges == k.saved {
+		return err
+	}
+	if progress.Totals.Diverged {
+		return errors.New("training has diverged, and that is not worth displacing an earlier checkpoint")
+	}
+	values := make([]float32, k.layout.Len())
+	if err := k.job.Pull(ctx, k.layout, values, false); err != nil {
+		return err
+	}
+	state := checkpoint.State{Progress: progress}
+	state.Job, state.Settings, state.Layout = k.job.Ticket().Job, k.job.Ticket().Settings, k.layout
+	state.Settings.Shards = 1
+	if err := checkpoint.Save(k.dir, state, slices.Values([][]float32{values}), true); err != nil {
+		return err
+	}
+	k.saved = progress.Totals.Exchanges
+	return nil
+}
+
+func (k *keeper) close() {
+	if k.stop != nil {
+		k.stop()
+	}
+	if k.lock != nil {
+		_ = k.lock.Close()
+	}
+}

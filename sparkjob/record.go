@@ -1,0 +1,49 @@
+package sparkjob
+
+import "slices"
+
+// Record is a job's progress in the form that checkpoints keep.
+type Record struct {
+	Ranks   []rankProgress `json:"ranks"`
+	Open    []epochSums    `json:"open"`
+	History []Epoch        `json:"history"`
+	Totals  Totals         `json:"totals"`
+}
+
+// Finished reports whether every rank has made its last push.
+func (r Record) Finished() bool {
+	return !slices.ContainsFunc(r.Ranks, func(w rankProgress) bool { return !w.Finished })
+}
+
+// Reopened returns the record for a new job that goes on with so many workers.
+// Another number of them share the rows differently, so they repeat the open epoch.
+func (r Record) Reopened(workers int) Record {
+	if r.Ranks = slices.Clone(r.Ranks); len(r.Ranks) != workers {
+		r.Ranks, r.Open = slices.Repeat([]rankProgress{{Position: Position{Epochs: len(r.History)}}}, workers), nil
+		r.Totals.Planned = 0
+	}
+	r.Totals.Inherited = r.Totals.Steps
+	for i := range r.Ranks {
+		r.Ranks[i].Finished = false
+	}
+	return r
+}
+
+// Save returns a copy of the progress.
+func (p *Progress) Save() Record {
+	return Record{slices.Clone(p.ranks), slices.Clone(p.open), slices.Clip(p.history), p.totals}
+}
+
+// RestoreProgress goes on from a record. The best epoch's centre is not kept in
+// checkpoints, so the search for the best starts anew.
+func RestoreProgress(s Settings, r Record) *Progress {
+	impossible := func(w rankProgress) bool { return w.Validate() != nil || (w.First == nil) != (w.Loss == nil) }
+	if slices.ContainsFunc(r.Ranks, impossible) {
+		r.Ranks = nil
+	}
+	if len(r.Ranks) != s.Workers {
+		r = r.Reopened(s.Workers)
+	}
+	r.Totals.BestEpoch, r.Totals.Stopped = 0, r.Totals.Stopped && s.Patience != nil
+	return &Progress{s.Patience, r.Ranks, r.Open, r.History, r.Totals}
+}
