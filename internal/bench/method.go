@@ -27,7 +27,7 @@ var peers = []string{"ddp", "ddp-fp16", "powersgd"}
 
 // method is one way to train, written as NAME or NAME:setting=value,...
 type method struct {
-	text, name string
+	text, name string             // text leaves out the rate, which has a column of its own
 	settings   *sparkjob.Settings // nil unless it runs through servers
 	rates      []float64
 }
@@ -42,7 +42,7 @@ func defaultMethods(torch bool) []string {
 
 func parseMethod(text string, c Config) (method, error) {
 	name, options, _ := strings.Cut(text, ":")
-	m := method{text: text, name: name, rates: c.Rates}
+	m := method{text: name, name: name, rates: c.Rates}
 	values, isPreset := maps.Clone(presets[name]), presets[name] != nil
 	switch {
 	case slices.Contains(peers, name) && !c.torch():
@@ -50,6 +50,7 @@ func parseMethod(text string, c Config) (method, error) {
 	case !isPreset && name != solo && !slices.Contains(peers, name):
 		return m, fmt.Errorf("the methods are %s", strings.Join(slices.Concat(slices.Sorted(maps.Keys(presets)), []string{solo}, peers), ", "))
 	}
+	var kept []string
 	for option := range strings.FieldsFuncSeq(options, func(r rune) bool { return r == ',' }) {
 		key, value, _ := strings.Cut(option, "=")
 		x, err := strconv.ParseFloat(value, 64)
@@ -60,9 +61,13 @@ func parseMethod(text string, c Config) (method, error) {
 			m.rates = []float64{x}
 		case isPreset && slices.Contains([]string{"period", "density", "staleness"}, key):
 			values[key] = x
+			kept = append(kept, option)
 		default:
 			return m, fmt.Errorf("%s has no setting %q", name, key)
 		}
+	}
+	if len(kept) > 0 {
+		m.text += ":" + strings.Join(kept, ",")
 	}
 	if len(m.rates) == 0 || slices.ContainsFunc(m.rates, func(x float64) bool { return !(x > 0 && x <= 1e6) }) {
 		return m, fmt.Errorf("rates must be above 0 and at most 1e6, got %v", m.rates)

@@ -26,12 +26,13 @@ def measure(flags, *paths):
 
 
 def test_the_go_workload_saves_traffic_at_no_cost_in_loss():
-    result, rows = measure("--method follow --method easgd --method solo --method follow:rate=1e6 --steps 512")
+    methods = "--method follow --method easgd --method solo --method follow:period=9,rate=1e6"
+    result, rows = measure(f"{methods} --steps 512")
     assert result["data"].startswith("generated")
     assert rows["easgd"]["bytes"] == pytest.approx(4 * 512 / 8 * 8 * result["parameters"], rel=0.05)
     assert rows["follow"]["reduction"]["easgd"] > 90
     assert rows["follow"]["loss"] < min(rows["easgd"]["loss"], rows["solo"]["loss"])
-    assert rows["follow:rate=1e6"]["diverged"]
+    assert rows["follow:period=9"]["diverged"]
 
 
 def test_a_users_file_across_standing_servers_with_a_report(standing, tmp_path):
