@@ -46,7 +46,7 @@ func (c *cluster) push(rank int, last bool) (due uint64) {
 	w := c.workers[rank]
 	copy(w.staging, w.x)
 	q := must(w.AppendBuffers(must(w.Push(len(c.workers), last))))
-	c.center.Apply(must(c.center.Check(q)), Origin{rank, len(c.workers), c.center.Version() - w.version, last})
+	c.center.Apply(must(c.center.Check(q)), Origin{Rank: rank, Workers: len(c.workers), Lag: c.center.Version() - w.version, Last: last})
 	return c.center.Version() + 1
 }
 

@@ -19,6 +19,7 @@
 package easgd
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/sparsewire/sparsewire/sparse"
@@ -70,6 +71,8 @@ type Origin struct {
 	Rank int
 	// Workers is how many are live or, for a last push, how many trained together.
 	Workers int
+	// Weight is its batch size over their mean. 0 stands for 1.
+	Weight float64
 	// Lag counts the publications that the worker had not taken in.
 	Lag uint64
 	// Last marks a worker's final push.
@@ -83,14 +86,15 @@ type Origin struct {
 // lags may repeat what has been published since, so it gets less of the gain.
 func (r Rule) rate(o Origin) (b float32, amplified bool) {
 	n := float64(o.Workers)
+	share := min(1, cmp.Or(o.Weight, 1)/n)
 	switch {
 	case !r.Follow:
-		return float32(elasticGain / n), false
+		return float32(elasticGain * share), false
 	case o.Last || r.Up >= 1 || o.Workers == 1:
-		return float32(1 / n), false
+		return float32(share), false
 	default:
 		gain := maxGain * n / (n + maxGain - 1)
-		return float32((1 + (gain-1)/(1+float64(o.Lag))) / n), true
+		return float32((1 + (gain-1)/(1+float64(o.Lag))) * share), true
 	}
 }
 

@@ -39,6 +39,8 @@ type Member struct {
 	heard    float64 // when it was last free to push, in seconds
 	clock    int     // pushes, on a scale shared by all members
 	peers    int     // the most workers that trained at once with it, itself included
+	// Its samples and steps, each push counting twice as much as the one before.
+	samples, steps float64
 }
 
 // Members tracks who takes part in a job on one shard, and paces them.
@@ -118,6 +120,7 @@ func (m *Members) Admit(member *Member, push Push) (workers int, err error) {
 		return 0, fmt.Errorf("push %d is out of sequence: the next is %d", seq, member.admitted+1)
 	}
 	member.admitted, member.finished = seq, push.Last
+	member.samples, member.steps = member.samples/2+float64(push.Samples), member.steps/2+float64(push.Steps)
 	if push.Steps > 0 || !push.Last { // a worker that had no rows is nobody's peer
 		for _, other := range m.ranks {
 			if other != nil && other.live {
@@ -130,6 +133,22 @@ func (m *Members) Admit(member *Member, push Push) (workers int, err error) {
 		return max(1, member.peers), nil
 	}
 	return max(1, m.live), nil
+}
+
+// Weight returns a member's recent batch size over the mean of those that it trains
+// with, or 1 if it reports no samples.
+func (m *Members) Weight(member *Member) float64 {
+	batch := func(m *Member) float64 { return m.samples / max(m.steps, 1e-9) }
+	if member.samples == 0 || member.steps == 0 {
+		return 1
+	}
+	var sum, n float64
+	for _, other := range m.ranks {
+		if other != nil && other.samples > 0 && other.steps > 0 && (other.live || member.finished || other == member) {
+			sum, n = sum+batch(other), n+1
+		}
+	}
+	return batch(member) * n / sum
 }
 
 // Applied records that a member's admitted push is in the centre.

@@ -2,77 +2,14 @@ package sparkjob
 
 import (
 	"cmp"
-	"errors"
 	"math"
 )
 
 // MaxEpochs bounds a job's history.
 const MaxEpochs = 100_000
 
-// Report is what a worker says of its training with a push.
-type Report struct {
-	// Steps and Samples count the work since its previous push.
-	Steps   int64 `json:"steps,omitempty"`
-	Samples int64 `json:"samples,omitempty"`
-	// Loss is the mean over those steps.
-	Loss *float32 `json:"loss,omitempty"`
-	// Planned is how many steps it means to take in all, if it knows. It is sent once.
-	Planned int64 `json:"planned,omitempty"`
-	// EpochEnd is set if an epoch ends with this push.
-	EpochEnd *EpochEnd `json:"epoch_end,omitempty"`
-}
-
-// EpochEnd is a worker's validation result. Without validation rows it is zero.
-type EpochEnd struct {
-	Loss   float64 `json:"validation_loss,omitempty"`
-	Weight float64 `json:"validation_weight,omitempty"`
-}
-
-// Validate refuses figures that would spoil the job's totals.
-func (r Report) Validate() error {
-	const most = 1 << 40
-	if min(r.Steps, r.Samples, r.Planned) < 0 || max(r.Steps, r.Samples, r.Planned) > most {
-		return errors.New("steps, samples and planned must be from 0 to 2^40")
-	}
-	if e := r.EpochEnd; e != nil && !(e.Weight >= 0 && e.Weight <= 1e30 && math.Abs(e.Loss) <= 1e30) {
-		return errors.New("the validation loss and weight must be within 1e30, and the weight not negative")
-	}
-	return nil
-}
-
-// Merge adds a later report to one that was never sent and ends no epoch.
-func (r *Report) Merge(later Report) {
-	later.Steps += r.Steps
-	later.Samples += r.Samples
-	later.Planned = max(later.Planned, r.Planned)
-	*r = later
-}
-
-// Position is how far one rank has come, over all the workers that held it.
-type Position struct {
-	Steps  int64 `json:"steps"`
-	Epochs int   `json:"epochs"`
-	// EpochSteps are those of its steps that belong to the epoch it is in.
-	EpochSteps int64 `json:"epoch_steps"`
-}
-
-// Advance moves on by a report.
-func (p *Position) Advance(r Report) {
-	p.Steps += r.Steps
-	if p.EpochSteps += r.Steps; r.EpochEnd != nil {
-		p.Epochs, p.EpochSteps = p.Epochs+1, 0
-	}
-}
-
-// Validate refuses a position that no worker can have reached.
-func (p Position) Validate() error {
-	if p.EpochSteps < 0 || p.Steps < p.EpochSteps || p.Steps > 1<<50 || p.Epochs < 0 {
-		return errors.New("the position is impossible")
-	}
-	return nil
-}
-
-// Epoch is one line of a job's history: each worker's nth pass over its own rows.
+// Epoch is one line of a job's history: each worker's nth pass over its own rows or,
+// if samples are shared out anew, the nth part of its quota.
 type Epoch struct {
 	Epoch          int      `json:"epoch"` // from 1
 	Samples        int64    `json:"samples"`
@@ -88,8 +25,9 @@ type Totals struct {
 	Steps     int64 `json:"steps"`
 	// Inherited are those of the steps that an earlier job took.
 	Inherited int64 `json:"inherited,omitempty"`
-	Planned   int64 `json:"planned"`
 	Samples   int64 `json:"samples"`
+	// Planned is the samples that the ranks with a plan mean to train on in all.
+	Planned int64 `json:"planned"`
 	// Loss is the mean of each worker's latest.
 	Loss *float64 `json:"loss"`
 	// Diverged is set while that is over ten times the mean of their first losses.
@@ -103,11 +41,13 @@ type Totals struct {
 
 // Progress gathers the workers' reports into a history, and decides on early stopping.
 type Progress struct {
-	patience *int
-	ranks    []rankProgress
-	open     []epochSums // epochs that some worker has yet to end
-	history  []Epoch
-	totals   Totals
+	patience         *int
+	ranks            []rankProgress
+	open             []epochSums // epochs that some worker has yet to end
+	history          []Epoch
+	totals           Totals
+	planned          []bool // by rank, in this job and not one that it goes on from
+	joined, planners int    // ranks that have been held, and that have a plan
 }
 
 type rankProgress struct {
@@ -116,6 +56,8 @@ type rankProgress struct {
 	First    *float32 `json:"first_loss"`
 	Loss     *float32 `json:"loss"`
 	Finished bool     `json:"finished"`
+	// Before is the job's samples when the rank was first held, or nil until then.
+	Before *int64 `json:"before"`
 }
 
 type epochSums struct {
@@ -135,9 +77,12 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 	p.totals.Exchanges++
 	p.totals.Steps += r.Steps
 	p.totals.Samples += r.Samples
-	if r.Planned > 0 {
+	if r.Planned > 0 && !p.planned[rank] { // a retried worker's plan changes nothing
+		if w.Planned == 0 {
+			p.planners++
+		}
 		p.totals.Planned += r.Planned - w.Planned
-		w.Planned = r.Planned
+		w.Planned, p.planned[rank] = r.Planned, true
 	}
 	if r.Loss != nil {
 		w.First, w.Loss = cmp.Or(w.First, r.Loss), r.Loss
@@ -157,10 +102,35 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 	return keep
 }
 
+// Join notes that a worker holds a rank.
+func (p *Progress) Join(rank int) {
+	if w := &p.ranks[rank]; w.Before == nil {
+		w.Before = new(p.totals.Samples)
+		if w.Samples > 0 || w.Epochs > 0 { // its own position says how far the job is
+			w.Before = new(int64)
+		}
+		p.joined++
+	}
+}
+
+// Stretch returns the part of the job, from 0 to 1, over which a rank's own work
+// lies. That is all of it unless workers run in waves, and then it keeps each wave
+// from repeating the whole learning-rate schedule. Ranks without a plan count as the mean.
+func (p *Progress) Stretch(rank int) (from, to float64) {
+	each := max(1, float64(p.totals.Planned)/float64(max(1, p.planners)))
+	total := each * float64(len(p.ranks))
+	to = float64(p.joined) / float64(len(p.ranks))
+	if before := p.ranks[rank].Before; before != nil && p.planners > 0 {
+		from = max(0, min(to, float64(*before)/total))
+	}
+	return math.Floor(100*from) / 100, math.Ceil(100*to) / 100
+}
+
 // CatchUp takes a worker's word for where it is, after a restart has lost its reports.
 func (p *Progress) CatchUp(rank int, at Position) {
 	if w := &p.ranks[rank]; at.Steps >= w.Steps && at.Epochs >= w.Epochs {
 		p.totals.Steps += at.Steps - w.Steps
+		p.totals.Samples += max(0, at.Samples-w.Samples)
 		w.Position = at
 	}
 }

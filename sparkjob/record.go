@@ -19,7 +19,8 @@ func (r Record) Finished() bool {
 // Another number of them share the rows differently, so they repeat the open epoch.
 func (r Record) Reopened(workers int) Record {
 	if r.Ranks = slices.Clone(r.Ranks); len(r.Ranks) != workers {
-		r.Ranks, r.Open = slices.Repeat([]rankProgress{{Position: Position{Epochs: len(r.History)}}}, workers), nil
+		at := Position{Epochs: len(r.History), Samples: max(0, min(1<<50, r.Totals.Samples)) / int64(workers)}
+		r.Ranks, r.Open = slices.Repeat([]rankProgress{{Position: at}}, workers), nil
 		r.Totals.Planned = 0
 	}
 	r.Totals.Inherited = r.Totals.Steps
@@ -45,5 +46,14 @@ func RestoreProgress(s Settings, r Record) *Progress {
 		r = r.Reopened(s.Workers)
 	}
 	r.Totals.BestEpoch, r.Totals.Stopped = 0, r.Totals.Stopped && s.Patience != nil
-	return &Progress{s.Patience, r.Ranks, r.Open, r.History, r.Totals}
+	p := &Progress{patience: s.Patience, ranks: r.Ranks, open: r.Open, history: r.History, totals: r.Totals, planned: make([]bool, s.Workers)}
+	for _, w := range r.Ranks {
+		if w.Before != nil {
+			p.joined++
+		}
+		if w.Planned > 0 {
+			p.planners++
+		}
+	}
+	return p
 }

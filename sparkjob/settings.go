@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,10 +27,19 @@ const (
 	RuleEASGD  = "easgd"
 )
 
+// The policies for balancing batches.
+const (
+	BalanceOff          = "off"
+	BalanceProportional = "proportional"
+	BalanceMinMax       = "minmax"
+	BalanceAuto         = "auto"
+)
+
 // Limits on a job's size.
 const (
-	MaxWorkers = 10_000
-	MaxShards  = 256
+	MaxWorkers   = 10_000
+	MaxShards    = 256
+	MaxBatchSize = 1 << 28
 )
 
 // Settings are what a user chooses about the exchange. In JSON, an absent or null
@@ -45,6 +55,9 @@ type Settings struct {
 	// no bound, and 0 is lockstep.
 	Staleness *int `json:"staleness"`
 	Shards    int  `json:"shards"`
+	// BatchSize is the mean of the workers' batches. Without it nothing is balanced.
+	BatchSize int    `json:"batch_size"`
+	Balance   string `json:"balance"`
 	// Patience is how many epochs may pass without a new best validation loss
 	// before the job stops. Nil never stops it.
 	Patience *int `json:"patience"`
@@ -58,7 +71,7 @@ type Settings struct {
 
 // DefaultSettings are those of a job with one worker.
 func DefaultSettings() Settings {
-	return Settings{Workers: 1, Rule: RuleFollow, Shards: 1, Timeout: 300, Lease: 60, CheckpointSeconds: 60}
+	return Settings{Workers: 1, Rule: RuleFollow, Shards: 1, Balance: BalanceAuto, Timeout: 300, Lease: 60, CheckpointSeconds: 60}
 }
 
 type preset struct {
@@ -105,6 +118,10 @@ func (s Settings) Validate() error {
 		return fmt.Errorf("staleness must be at least 0, got %d", *s.Staleness)
 	case s.Shards < 1 || s.Shards > MaxShards:
 		return fmt.Errorf("shards must be from 1 to %d, got %d", MaxShards, s.Shards)
+	case s.BatchSize < 0 || s.BatchSize > MaxBatchSize:
+		return fmt.Errorf("batch_size must be from 1 to %d, got %d", MaxBatchSize, s.BatchSize)
+	case !slices.Contains([]string{BalanceOff, BalanceProportional, BalanceMinMax, BalanceAuto}, s.Balance):
+		return fmt.Errorf("balance must be %q, %q, %q or %q, got %q", BalanceOff, BalanceProportional, BalanceMinMax, BalanceAuto, s.Balance)
 	case s.Patience != nil && *s.Patience < 1:
 		return fmt.Errorf("patience must be at least 1, got %d", *s.Patience)
 	}

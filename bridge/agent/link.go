@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -17,10 +18,12 @@ type link struct {
 	follow  bool
 	replica *easgd.Replica
 
-	conn      *connection
-	connected bool           // conn has given its first reply
-	state     sparkjob.Reply // the latest
-	position  sparkjob.Position
+	conn       *connection
+	connected  bool           // conn has given its first reply
+	state      sparkjob.Reply // the latest
+	position   sparkjob.Position
+	assignment sparkjob.Assignment // the latest
+	rows       int64               // as the worker reported them
 
 	seq     uint64
 	pending *outgoing       // the push that is not settled yet
@@ -68,6 +71,7 @@ func (l *link) connect(patience time.Duration) {
 // before is still pending, it only goes on with that one.
 func (l *link) exchange(ctx context.Context, header sparkjob.Push, hurry *hurry) error {
 	l.unsent.Merge(header.Report)
+	l.rows = max(l.rows, header.Rows)
 	if l.pending != nil {
 		l.replica.Skip()
 	} else if err := l.push(header.Last); err != nil {
@@ -172,6 +176,10 @@ func (l *link) handle(p packet) error {
 	if !l.connected {
 		l.welcomed(p.reply, before)
 	}
+	if a := p.reply.Assignment; a != nil {
+		a.Quota = cmp.Or(a.Quota, l.assignment.Quota)
+		l.assignment = *a
+	}
 	return l.replica.Receive(p.update, p.reply.Snapshot)
 }
 
@@ -185,6 +193,7 @@ func (l *link) welcomed(reply, before sparkjob.Reply) {
 			l.replica.Release(before.Due, 0) // acknowledged, so it is settled with the others
 		}
 		l.replica.Restarted(*reply.Restored)
+		l.unsent.Planned, l.unsent.Rows = max(l.unsent.Planned, l.assignment.Quota), l.rows // the server has forgotten them
 	}
 	if l.pending != nil && l.state.Ack < l.seq {
 		l.conn.send(l.pending.header, l.pending.update)

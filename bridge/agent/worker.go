@@ -104,6 +104,10 @@ func (w *Worker) Position() sparkjob.Position { return w.position }
 // called while an exchange is under way.
 func (w *Worker) Stopped() bool { return w.links[0].state.Stop }
 
+// Assignment returns the worker's batch size and quota, as of the last exchange. It
+// must not be called while one is under way.
+func (w *Worker) Assignment() sparkjob.Assignment { return w.links[0].assignment }
+
 // Stage writes the replica of the published centre to staging.
 func (w *Worker) Stage() {
 	for _, l := range w.links {

@@ -16,6 +16,7 @@ import (
 	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/internal/checkpoint"
 	"github.com/sparsewire/sparsewire/sparkjob"
+	"github.com/sparsewire/sparsewire/sparkjob/balance"
 )
 
 // maxReasonLen bounds the reason for an abort, which may hold a traceback.
@@ -43,7 +44,8 @@ type job struct {
 	mu       sync.Mutex
 	members  *sparkjob.Members
 	progress *sparkjob.Progress
-	sessions map[int]*session // by rank
+	balancer *balance.Balancer // only shard 0 feeds and heeds it
+	sessions map[int]*session  // by rank
 	failure  string
 	called   time.Time // when anybody last called about it
 	recovery
@@ -69,6 +71,7 @@ func (s *service) newJob(c *checkpoint.Checkpoint) (*job, error) {
 		earlier:      c.Traffic,
 		members:      sparkjob.NewMembers(c.Settings),
 		progress:     sparkjob.RestoreProgress(c.Settings, c.Progress),
+		balancer:     balance.New(c.Settings),
 		sessions:     map[int]*session{},
 		failure:      c.Failure,
 		called:       time.Now(),
@@ -145,6 +148,9 @@ func (j *job) join(s *session, hello sparkjob.Hello) (err error) {
 	if hello.Resume != nil && j.predates(hello.Resume.Version) {
 		j.progress.CatchUp(hello.Rank, hello.Resume.Position)
 	}
+	if j.progress.Join(hello.Rank); j.Shard == 0 {
+		j.balancer.Join(hello.Rank, j.progress.Position(hello.Rank).Samples, hello.Resume != nil)
+	}
 	if old := j.sessions[hello.Rank]; old != nil {
 		old.end(memberError(sparkjob.ErrFenced))
 	}
@@ -157,6 +163,7 @@ func (j *job) leave(s *session) {
 	if j.sessions[s.member.Rank] == s {
 		delete(j.sessions, s.member.Rank)
 		j.members.Leave(s.member)
+		j.balancer.Leave(s.member.Rank)
 	}
 	j.mu.Unlock()
 	j.advance()
@@ -174,18 +181,22 @@ func (j *job) push(member *sparkjob.Member, header sparkjob.Push, update easgd.U
 	}
 	j.mu.Lock()
 	workers, err := j.members.Admit(member, header)
+	weight := j.members.Weight(member)
 	j.mu.Unlock()
 	if err != nil || workers == 0 {
 		return memberError(err)
 	}
 	version := j.center.Version()
 	lag := version - min(version, header.Version)
-	j.center.Apply(push, easgd.Origin{Rank: member.Rank, Workers: workers, Lag: lag, Last: header.Last})
+	j.center.Apply(push, easgd.Origin{Rank: member.Rank, Workers: workers, Weight: weight, Lag: lag, Last: header.Last})
 	j.tallies.up.add(update)
 	applied()
 
 	j.mu.Lock()
 	keep := j.progress.Record(member.Rank, header.Report, header.Last, j.now())
+	if j.Shard == 0 {
+		j.balancer.Observe(member.Rank, header.Report, j.now())
+	}
 	j.called = time.Now()
 	j.mu.Unlock()
 	if keep { // before the ack, so that the owner of a finished job finds it
@@ -254,7 +265,8 @@ func (j *job) status(detail bool) sparkjob.Status {
 	for i, w := range status.Workers {
 		status.Workers[i].Steps, status.Workers[i].Loss = j.progress.Position(w.Rank).Steps, j.progress.Loss(w.Rank)
 	}
-	status.Totals = j.progress.Totals()
+	status.Totals, status.Paces = j.progress.Totals(), j.balancer.Paces(detail)
+	status.Epochs = len(j.progress.History())
 	status.DenseBytes = j.Settings.DenseBytes(j.shard.Weights(), status.Steps-status.Inherited)
 	if detail {
 		status.History = j.progress.History()

@@ -64,7 +64,7 @@ func Serve(ctx context.Context, l net.Listener, config Config) error {
 	s := &service{Config: config, token: hashToken(config.Token), jobs: map[string]*job{}, claims: map[string]int64{}}
 	s.intake = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
 	if s.StateDir != "" {
-		lock, err := checkpoint.Lock(s.StateDir)
+		lock, err := checkpoint.Dir{Path: s.StateDir}.Claim()
 		if err != nil {
 			return err
 		}

@@ -19,13 +19,14 @@ import (
 // Nothing is queued for it. When woken it compares what it last told the worker
 // with how things stand, and sends the difference, so a slow reader costs no memory.
 type session struct {
-	job    *job
-	stream *arrowio.Stream
-	member *sparkjob.Member
-	resume *sparkjob.Resume
-	end    context.CancelCauseFunc
-	news   chan struct{}
-	told   sparkjob.Reply
+	job      *job
+	stream   *arrowio.Stream
+	member   *sparkjob.Member
+	resume   *sparkjob.Resume
+	end      context.CancelCauseFunc
+	news     chan struct{}
+	told     sparkjob.Reply
+	assigned sparkjob.Assignment // the last that it was told
 }
 
 // serve runs a session until the worker leaves, is fenced or the job ends.
@@ -155,7 +156,7 @@ func (s *session) update() error {
 	if err != nil {
 		return err
 	}
-	if catchUp.Version == s.told.Version && reply.Ack == s.told.Ack && reply.Joined == s.told.Joined {
+	if catchUp.Version == s.told.Version && reply.Ack == s.told.Ack && reply.Joined == s.told.Joined && reply.Assignment == nil {
 		return nil
 	}
 	return s.send(reply, catchUp)
@@ -172,12 +173,18 @@ func (s *session) state() sparkjob.Reply {
 	if reply.Ack == 0 {
 		reply.Joined = j.members.Joined()
 	}
+	now := sparkjob.Assignment{Batch: j.balancer.Batch(s.member.Rank), Quota: j.balancer.Quota(s.member.Rank)}
+	if now.From, now.To = j.progress.Stretch(s.member.Rank); j.Shard == 0 && now != s.assigned {
+		reply.Assignment = &now
+	}
 	return reply
 }
 
 func (s *session) send(reply sparkjob.Reply, catchUp easgd.CatchUp) error {
 	reply.Version, reply.Snapshot = catchUp.Version, catchUp.Snapshot
-	s.told = reply
+	if s.told = reply; reply.Assignment != nil {
+		s.assigned = *reply.Assignment
+	}
 	s.job.tallies.down.add(catchUp.Update)
 	return s.stream.Send(reply, catchUp.Update)
 }

@@ -62,7 +62,7 @@ func (s *store) write() {
 	s.served = s.asked.Load()
 	state := s.job.state() // before the values, so that it never claims more than they hold
 	if s.err = os.MkdirAll(s.dir, 0o700); s.err == nil {
-		s.err = checkpoint.Save(s.dir, state, s.job.blocks(), s.durable)
+		s.err = checkpoint.Save(checkpoint.Dir{Path: s.dir, Scratch: !s.durable}, state, s.job.blocks())
 	}
 	s.at, s.exchanges = s.job.now(), state.Progress.Totals.Exchanges
 	if s.err != nil {
@@ -108,7 +108,7 @@ func (s *service) restoreJobs() error {
 }
 
 func (s *service) restoreJob(name string) error {
-	c, err := checkpoint.Load(filepath.Join(s.StateDir, name), func(err error) { s.Log.Warn("damaged checkpoint", "error", err) })
+	c, err := checkpoint.Load(checkpoint.Dir{Path: filepath.Join(s.StateDir, name)}, func(err error) { s.Log.Warn("damaged checkpoint", "error", err) })
 	if err != nil {
 		return err
 	}

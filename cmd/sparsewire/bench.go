@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,7 +18,7 @@ const benchHelp = `Train one model under several methods, through real servers a
 their quality, bytes and time. Without flags it trains a small Go model on generated data.
 
 A method is NAME or NAME:setting=value,... with these names:
-  follow, pruned, easgd     Sparsewire's rules; they take period, density and staleness
+  follow, pruned, easgd     Sparsewire's rules; they take period, density, staleness, balance and scaling
   averaging                 dense model averaging in lockstep; it takes period
   solo                      the first worker alone, on its own share of the data
   ddp, ddp-fp16, powersgd   PyTorch's DDP on gloo: plain, with the fp16 hook, and with PowerSGD at rank 2
@@ -63,16 +62,19 @@ func newBench() *cobra.Command {
 	f.Float64SliceVar(&c.Rates, "rates", []float64{1}, "`FACTORS` on the learning rate to try for each method, such as 1,2,4")
 	f.IntVar(&c.Workers, "workers", 4, "worker processes")
 	f.IntVar(&c.Steps, "steps", 1024, "steps of each worker")
+	f.IntVar(&c.BatchSize, "batch-size", 0, "`ROWS` in a batch (default the workload's own)")
 	f.IntVar(&c.Seeds, "seeds", 1, "seeds to average over")
 	f.IntVar(&c.Marks, "marks", 16, "points of each run at which the model is scored")
 	f.IntVar(&c.Shards, "shards", 1, "private server processes")
 	f.StringSliceVar(&c.Servers, "servers", nil, "standing servers, as `HOST:PORT,...`, to measure across your own network")
 	f.StringVar(&c.Link, "link", "", "give each process its own network link of this `RATE`, such as 100mbit (Linux)")
+	f.Float64SliceVar(&c.Speeds, "speeds", nil, "slow the workers to these relative `SPEEDS`, such as 1,2,4,8, and compare ways to balance them")
+	f.Float64SliceVar(&c.LaterSpeeds, "later-speeds", nil, "their `SPEEDS` in the second half of each run")
 	f.Float64Var(&c.Target, "target", 0, "the accuracy, in `PERCENT`, to report steps and seconds to (default easgd's final loss)")
 	f.BoolVar(&asJSON, "json", false, "print JSON instead of a table")
 	f.StringVar(&reportPath, "report", "", "also write a self-contained page to `FILE.html`")
-	f.Lookup("rates").DefValue = "1"
-	cmd.PersistentFlags().StringVar(&c.Python, "python", cmp.Or(os.Getenv("SPARSEWIRE_PYTHON"), "python3"), "the `PYTHON` that has Sparsewire and PyTorch")
+	f.Lookup("rates").DefValue, f.Lookup("speeds").DefValue, f.Lookup("later-speeds").DefValue = "1", "", ""
+	cmd.PersistentFlags().StringVar(&c.Python, "python", defaultPython(), "the `PYTHON` that has Sparsewire and PyTorch")
 	cmd.AddCommand(newKernels(&c.Python), newScale())
 	return cmd
 }

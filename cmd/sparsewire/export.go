@@ -8,6 +8,7 @@ import (
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/checkpoint"
+	"github.com/sparsewire/sparsewire/internal/storage"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -17,7 +18,7 @@ func newExport() *cobra.Command {
 		Use:   "export SOURCE FILE",
 		Short: "Write a job's model as a safetensors file",
 		Long: "Write a job's model as a safetensors file, in float32 and without its frozen tensors.\n" +
-			"SOURCE is a folder of checkpoints or, with --servers, the name of a job on them.",
+			"SOURCE is a folder of checkpoints (a path, hdfs:// or s3://) or, with --servers, the name of a job on them.",
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			layout, values, err := readModel(cmd, args[0], servers)
@@ -39,7 +40,11 @@ func readModel(cmd *cobra.Command, source string, servers []string) (sparkjob.La
 		}
 		return agent.Read(cmd.Context(), cluster, source)
 	}
-	c, err := checkpoint.Load(source, func(err error) { fmt.Fprintln(cmd.ErrOrStderr(), "sparsewire: warning:", err) })
+	folder, err := storage.Open(source, storage.Hadoop{})
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := checkpoint.Load(folder, func(err error) { fmt.Fprintln(cmd.ErrOrStderr(), "sparsewire: warning:", err) })
 	if err != nil {
 		return nil, nil, err
 	}

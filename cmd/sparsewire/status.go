@@ -74,13 +74,33 @@ func writeJobs(w io.Writer, jobs []sparkjob.Status) error {
 		fmt.Fprintf(out, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%.0fx\t%d\t%s\n", plain(j.Job), j.Live, j.Steps, j.Staleness(), loss(j.Loss),
 			humanize.Bytes(uint64(j.Up)), humanize.Bytes(uint64(j.Down)), float64(j.DenseBytes)/float64(max(1, j.Total())), j.Restarts, plain(failure))
 	}
-	fmt.Fprintln(out, "\nJOB\tRANK\tHOST\tSTATE\tSTEPS\tSTALENESS\tLOSS\tSILENT")
+	fmt.Fprintln(out, "\nJOB\tRANK\tHOST\tSTATE\tSTEPS\tSTALENESS\tLOSS\tSILENT\tBATCH\tSTEP\tSPEED")
 	for _, j := range jobs {
+		paces := map[int]sparkjob.Pace{}
+		for _, p := range j.Paces {
+			paces[p.Rank] = p
+		}
 		for _, w := range j.Workers {
-			fmt.Fprintf(out, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%.0fs\n", plain(j.Job), w.Rank, plain(w.Host), plain(w.State), w.Steps, w.Staleness, loss(w.Loss), w.Silent)
+			fmt.Fprintf(out, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%.0fs\t%s\n", plain(j.Job), w.Rank, plain(w.Host), plain(w.State), w.Steps, w.Staleness, loss(w.Loss), w.Silent, pace(paces[w.Rank]))
 		}
 	}
 	return out.Flush()
+}
+
+// pace returns the cells of a worker's batch, step time and speed relative to the mean.
+func pace(p sparkjob.Pace) string {
+	batch := "-"
+	if p.Batch > 0 {
+		batch = strconv.Itoa(p.Batch)
+	}
+	if p.Speed == 0 {
+		return batch + "\t-\t-"
+	}
+	text := fmt.Sprintf("%s\t%s\t%.2fx", batch, humanize.SIWithDigits(p.StepSeconds, 1, "s"), p.Speed)
+	if p.Slow {
+		text += " slow"
+	}
+	return text
 }
 
 func loss[T float32 | float64](x *T) string {

@@ -34,11 +34,16 @@ type Config struct {
 	Rates    []float64 `json:"rates"`
 	Workers  int       `json:"workers"`
 	Steps    int       `json:"steps"`
-	Seeds    int       `json:"seeds"`
-	Marks    int       `json:"marks"`
-	Shards   int       `json:"shards"`
-	Servers  []string  `json:"servers,omitempty"`
-	Link     string    `json:"link,omitempty"`
+	// BatchSize replaces the workload's own.
+	BatchSize int      `json:"batch_size,omitempty"`
+	Seeds     int      `json:"seeds"`
+	Marks     int      `json:"marks"`
+	Shards    int      `json:"shards"`
+	Servers   []string `json:"servers,omitempty"`
+	Link      string   `json:"link,omitempty"`
+	// Speeds are the workers' relative speeds, and LaterSpeeds those in the second half of a run.
+	Speeds      []float64 `json:"speeds,omitempty"`
+	LaterSpeeds []float64 `json:"later_speeds,omitempty"`
 	// Target is an accuracy in percent. Without it, the target is easgd's final loss.
 	Target float64 `json:"target,omitempty"`
 	Python string  `json:"-"`
@@ -56,6 +61,9 @@ func (c Config) Validate() error {
 			return fmt.Errorf("--%s must be from 1 to %d, got %d", flag.name, flag.most, flag.value)
 		}
 	}
+	if c.BatchSize < 0 || c.BatchSize > 1<<16 {
+		return fmt.Errorf("--batch-size must be from 1 to 65536, got %d", c.BatchSize)
+	}
 	if !(c.Target >= 0 && c.Target <= 100) {
 		return fmt.Errorf("--target must be an accuracy in percent, got %g", c.Target)
 	}
@@ -67,13 +75,16 @@ func (c Config) Validate() error {
 			return err
 		}
 	}
+	if err := c.validateSpeeds(); err != nil {
+		return err
+	}
 	_, err := c.methods()
 	return err
 }
 
 func (c Config) methods() (methods []method, err error) {
 	if len(c.Methods) == 0 {
-		c.Methods = defaultMethods(c.torch())
+		c.Methods = defaultMethods(c)
 	}
 	for _, text := range c.Methods {
 		m, err := parseMethod(text, c)
@@ -92,6 +103,7 @@ type session struct {
 	lab     *netlab.Lab
 	cluster agent.Cluster
 	pool    *pool
+	step    *trainer.Cost // of one core, if workers are slowed
 }
 
 // Measure makes all runs, and reports each on log. After an error the result
@@ -120,6 +132,12 @@ func Measure(ctx context.Context, c Config, log io.Writer) (*Result, error) {
 		return result, err
 	}
 	defer s.pool.stop()
+	if len(c.Speeds) > 0 {
+		if s.step, err = s.calibrate(); err != nil {
+			return result, err
+		}
+		result.Step = s.step
+	}
 
 	defer result.summarize()
 	for seed := range uint64(c.Seeds) {

@@ -30,11 +30,15 @@ type method struct {
 	text, name string             // text leaves out the rate, which has a column of its own
 	settings   *sparkjob.Settings // nil unless it runs through servers
 	rates      []float64
+	scaling    float64 // the learning rate is multiplied by the batch's growth to this power
 }
 
-func defaultMethods(torch bool) []string {
+func defaultMethods(c Config) []string {
+	if len(c.Speeds) > 0 {
+		return []string{"follow:staleness=0,balance=off", "follow:staleness=0,balance=proportional", "follow:staleness=0,balance=minmax", "follow:balance=off", "follow"}
+	}
 	methods := []string{"follow", "pruned", "easgd", "averaging:period=8", "averaging:period=32", "averaging:period=128", solo}
-	if torch {
+	if c.torch() {
 		return slices.Concat(methods, peers)
 	}
 	return methods
@@ -50,15 +54,22 @@ func parseMethod(text string, c Config) (method, error) {
 	case !isPreset && name != solo && !slices.Contains(peers, name):
 		return m, fmt.Errorf("the methods are %s", strings.Join(slices.Concat(slices.Sorted(maps.Keys(presets)), []string{solo}, peers), ", "))
 	}
+	if isPreset && len(c.Speeds) == 0 { // so that all methods take the same steps
+		values["balance"] = sparkjob.BalanceOff
+	}
 	var kept []string
 	for option := range strings.FieldsFuncSeq(options, func(r rune) bool { return r == ',' }) {
 		key, value, _ := strings.Cut(option, "=")
 		x, err := strconv.ParseFloat(value, 64)
 		switch {
+		case isPreset && key == "balance":
+			values[key], kept = value, append(kept, option)
 		case err != nil:
 			return m, fmt.Errorf("%q is not of the form setting=number", option)
 		case key == "rate":
 			m.rates = []float64{x}
+		case isPreset && key == "scaling" && x >= 0 && x <= 1:
+			m.scaling, kept = x, append(kept, option)
 		case isPreset && slices.Contains([]string{"period", "density", "staleness"}, key):
 			values[key] = x
 			kept = append(kept, option)

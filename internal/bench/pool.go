@@ -45,7 +45,7 @@ func startPool(ctx context.Context, s *session) (*pool, error) {
 		}
 	}
 	err := p.each(s.Workers, func(rank int, worker *process) error {
-		_, err := worker.ask(trainer.Order{Op: trainer.Load, Workload: s.Workload, Data: s.Data, Dir: s.dir, Rank: rank, Workers: s.Workers}, nil)
+		_, err := worker.ask(trainer.Order{Op: trainer.Load, Workload: s.Workload, Data: s.Data, Dir: s.dir, Rank: rank, Workers: s.Workers, BatchSize: s.BatchSize}, nil)
 		return err
 	})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/sparsewire/sparsewire/internal/bench/netlab"
+	"github.com/sparsewire/sparsewire/internal/bench/trainer"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -18,6 +19,8 @@ type Result struct {
 	Data       string `json:"data"`
 	Hardware   string `json:"hardware"`
 	Parameters int    `json:"parameters"`
+	// Step is the time of a step on one core, if workers were slowed.
+	Step *trainer.Cost `json:"step,omitempty"`
 	// Goal is what the rows' Reached refers to, in words.
 	Goal string `json:"goal,omitempty"`
 	Rows []Row  `json:"rows"`
@@ -26,7 +29,7 @@ type Result struct {
 
 // Point is a run's state at one mark. Quality is on held-out rows.
 type Point struct {
-	Steps    float64  `json:"steps"` // of the mean worker
+	Steps    float64  `json:"steps"` // of the mean worker, at the workload's batch size
 	Bytes    float64  `json:"bytes"` // of all workers, each byte on the wire once
 	Seconds  float64  `json:"seconds"`
 	Loss     float64  `json:"loss"`
@@ -45,7 +48,18 @@ type Run struct {
 	Kernel  *netlab.Counters            `json:"kernel,omitempty"`
 	// Stall is the share of the training loop's time that went to exchanges through servers.
 	Stall float64 `json:"stall"`
-	Curve []Point `json:"curve"`
+	Speed
+	// Paces are kept if the workers' speeds were set.
+	Paces []sparkjob.Pace `json:"paces,omitempty"`
+	Curve []Point         `json:"curve"`
+}
+
+// Speed is in samples a second.
+type Speed struct {
+	// Throughput is the whole run's.
+	Throughput float64 `json:"throughput"`
+	// OwnSpeeds is the sum of the workers', each over the time in which it did not wait.
+	OwnSpeeds float64 `json:"own_speeds"`
 }
 
 func (r Run) String() string {
@@ -67,6 +81,7 @@ type Row struct {
 	// Best marks the method's rate with the lowest loss.
 	Best bool `json:"best"`
 	Point
+	Speed
 	Up    float64 `json:"bytes_up,omitempty"`
 	Down  float64 `json:"bytes_down,omitempty"`
 	Stall float64 `json:"stall,omitempty"`
@@ -156,6 +171,8 @@ func meanOf(runs []Run) Row {
 			row.Down += float64(run.Down) / n
 		}
 		row.Stall += run.Stall / n
+		row.Throughput += run.Throughput / n
+		row.OwnSpeeds += run.OwnSpeeds / n
 	}
 	row.Point = row.Curve[len(row.Curve)-1]
 	return row

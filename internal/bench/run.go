@@ -16,6 +16,7 @@ type runner struct {
 	*session
 	record  Run
 	workers int
+	batch   int // the workload's
 	layout  sparkjob.Layout
 	values  []float32
 	job     *agent.Job // nil for a method without servers
@@ -51,7 +52,7 @@ func (r *runner) prepare(ctx context.Context, m method) error {
 	err := r.pool.each(r.Workers, func(rank int, worker *process) error {
 		answer, err := worker.ask(trainer.Order{Op: trainer.Prepare, Seed: r.record.Seed, Rate: r.record.Rate}, nil)
 		if rank == 0 {
-			r.layout = answer.Layout
+			r.layout, r.batch = answer.Layout, answer.BatchSize
 		}
 		return err
 	})
@@ -62,13 +63,15 @@ func (r *runner) prepare(ctx context.Context, m method) error {
 	if err := trainer.ReadMark(r.dir, 0, r.values); err != nil {
 		return err
 	}
-	r.job, err = agent.Create(ctx, r.cluster, *m.settings, r.layout, r.values)
+	settings := *m.settings
+	settings.BatchSize = r.batch
+	r.job, err = agent.Create(ctx, r.cluster, settings, r.layout, r.values)
 	return err
 }
 
 // train is the timed part: connecting, the steps and the last exchange.
 func (r *runner) train(ctx context.Context, m method) error {
-	order := trainer.Order{Op: trainer.Train, Method: m.name, Steps: r.Steps, Marks: r.Marks}
+	order := trainer.Order{Op: trainer.Train, Method: m.name, Steps: r.Steps, Marks: r.Marks, Scaling: m.scaling}
 	if r.job != nil {
 		order.Ticket = new(r.job.Ticket())
 	}
@@ -79,6 +82,8 @@ func (r *runner) train(ctx context.Context, m method) error {
 	answers := make([]trainer.Answer, r.workers)
 	r.start = time.Now()
 	err = r.pool.each(r.workers, func(rank int, worker *process) (err error) {
+		order := order
+		order.Brakes = r.brakes(rank)
 		answers[rank], err = worker.ask(order, func(a trainer.Answer) error {
 			if a.Mark == r.Marks {
 				return nil // taken when all workers have ended
@@ -93,11 +98,14 @@ func (r *runner) train(ctx context.Context, m method) error {
 	var received int64
 	for _, a := range answers {
 		received += a.Received
+		r.record.OwnSpeeds += a.Speed
 		r.record.Stall += a.Stall / float64(r.workers)
 	}
 	if err := r.mark(ctx, r.Marks, received); err != nil {
 		return err
 	}
+	end := r.record.Curve[r.Marks-1]
+	r.record.Throughput = end.Steps * float64(r.workers*r.batch) / end.Seconds
 	after, err := r.counters()
 	if r.lab != nil {
 		r.record.Kernel = &netlab.Counters{Bytes: after.Bytes - before.Bytes, Packets: after.Packets - before.Packets}
@@ -127,8 +135,11 @@ func (r *runner) mark(ctx context.Context, mark int, peerBytes int64) error {
 	if err != nil {
 		return err
 	}
-	*point = Point{Steps: float64(status.Steps) / float64(r.workers), Bytes: float64(status.Total()), Seconds: time.Since(r.start).Seconds()}
+	*point = Point{Steps: float64(status.Samples) / float64(r.workers*r.batch), Bytes: float64(status.Total()), Seconds: time.Since(r.start).Seconds()}
 	r.record.Traffic, r.record.Tensors = &status.Traffic, status.Tensors
+	if len(r.Speeds) > 0 {
+		r.record.Paces = status.Paces
+	}
 	return trainer.WriteMark(r.dir, mark, r.values)
 }
 

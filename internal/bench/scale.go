@@ -82,10 +82,10 @@ func Large(ctx context.Context, parameters int, w io.Writer) error {
 		return err
 	}
 	state := checkpoint.State{Description: sparkjob.Description{Job: "large", Settings: sparkjob.DefaultSettings(), Layout: l.layout}}
-	if err := checkpoint.Save(dir, state, slices.Values([][]float32{pulled}), true); err != nil {
+	if err := checkpoint.Save(checkpoint.Dir{Path: dir}, state, slices.Values([][]float32{pulled})); err != nil {
 		return err
 	}
-	loaded, err := checkpoint.Load(dir, func(error) {})
+	loaded, err := checkpoint.Load(checkpoint.Dir{Path: dir}, func(error) {})
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,14 @@ func (r *Result) Setup() string {
 // Notes explain the table.
 func (r *Result) Notes() []string {
 	notes := []string{"Quality is on held-out rows. Bytes are all workers' together, at the sockets, with framing, TLS and start-up."}
+	if c := r.Config; r.Step != nil {
+		speeds := fmt.Sprint(c.Speeds)
+		if len(c.LaterSpeeds) > 0 {
+			speeds += fmt.Sprint(", and from halfway ", c.LaterSpeeds)
+		}
+		notes = append(notes, fmt.Sprintf("On one core a step takes %.3g ms, and %.3g ms for each row. Workers sleep after each step, so as to share that speed as %s.",
+			1000*r.Step.Fixed, 1000*r.Step.PerSample, speeds))
+	}
 	if r.Goal != "" {
 		notes = append(notes, "The goal is "+r.Goal+".")
 	}
@@ -54,7 +62,7 @@ func (row *Row) rate() float64 {
 
 // Table returns the rows as text, below a header. A column that no row fills is left out.
 func (r *Result) Table() [][]string {
-	header := []string{"method", "rate", "loss", "accuracy", "up", "down", "total", "vs easgd", "vs ddp", "seconds", "stall", "steps to goal", "seconds to goal"}
+	header := []string{"method", "rate", "loss", "accuracy", "up", "down", "total", "vs easgd", "vs ddp", "seconds", "samples/s", "own speeds", "stall", "steps to goal", "seconds to goal"}
 	table := [][]string{header}
 	for _, row := range r.Rows {
 		cells := make([]string, len(header))
@@ -76,6 +84,8 @@ func (r *Result) Table() [][]string {
 			set("vs "+name, true, "%.1fx", reduction)
 		}
 		set("seconds", !row.Diverged, "%.1f", row.Seconds)
+		set("samples/s", !row.Diverged && len(r.Config.Speeds) > 0, "%.0f", row.Throughput)
+		set("own speeds", !row.Diverged && len(r.Config.Speeds) > 0, "%.0f", row.OwnSpeeds)
 		set("stall", row.Stall > 0, "%.1f%%", 100*row.Stall)
 		if row.Reached != nil {
 			set("steps to goal", true, "%.0f", row.Reached.Steps)

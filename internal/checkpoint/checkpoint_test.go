@@ -26,14 +26,16 @@ func save(t testing.TB, dir string, x float32) {
 	progress := sparkjob.NewProgress(state.Settings)
 	progress.Record(0, sparkjob.Report{Steps: 5, Samples: 80, Loss: new(float32(0.5)), EpochEnd: &sparkjob.EpochEnd{}}, false, 2)
 	state.Progress = progress.Save()
-	if err := Save(dir, state, slices.Values([][]float32{{x, 2, 3}, {4, 5}}), true); err != nil {
+	if err := Save(Dir{Path: dir}, state, slices.Values([][]float32{{x, 2, 3}, {4, 5}})); err != nil {
 		t.Fatal(err)
 	}
 }
 
+func path(dir string, number int) string { return filepath.Join(dir, name(number)) }
+
 func load(t *testing.T, dir string) (first float32, warnings int, err error) {
 	t.Helper()
-	c, err := Load(dir, func(error) { warnings++ })
+	c, err := Load(Dir{Path: dir}, func(error) { warnings++ })
 	if err != nil {
 		return 0, warnings, err
 	}
@@ -41,7 +43,7 @@ func load(t *testing.T, dir string) (first float32, warnings int, err error) {
 }
 
 func TestFormat1OpensWhole(t *testing.T) {
-	c, err := Load("testdata/format-1", func(err error) { t.Error(err) })
+	c, err := Load(Dir{Path: "testdata/format-1"}, func(err error) { t.Error(err) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,7 +62,7 @@ func TestTheNewestTwoAreKept(t *testing.T) {
 	for x := range 4 {
 		save(t, dir, float32(x))
 	}
-	numbers, _ := list(dir)
+	numbers, _ := list(Dir{Path: dir})
 	if x, _, err := load(t, dir); x != 3 || err != nil || !slices.Equal(numbers, []int{3, 4}) {
 		t.Errorf("loaded %g, %v, from %v", x, err, numbers)
 	}
@@ -114,12 +116,12 @@ func TestAFailedWriteLeavesNothing(t *testing.T) {
 
 func TestAFolderHasOneOwner(t *testing.T) {
 	dir := t.TempDir()
-	lock, err := Lock(dir)
+	lock, err := Dir{Path: dir}.Claim()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer lock.Close()
-	if _, err := Lock(dir); err == nil || !strings.Contains(err.Error(), "in use") {
+	if _, err := (Dir{Path: dir}).Claim(); err == nil || !strings.Contains(err.Error(), "in use") {
 		t.Errorf("got %v", err)
 	}
 }

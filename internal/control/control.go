@@ -20,6 +20,7 @@ import (
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/private"
+	"github.com/sparsewire/sparsewire/internal/storage"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -32,8 +33,12 @@ type command struct {
 	Servers       []string        `json:"servers"`
 	Address       private.Address `json:"address"`
 	CheckpointDir string          `json:"checkpoint_dir"`
+	Hadoop        storage.Hadoop  `json:"hadoop"`
 	Detail        bool            `json:"detail"`
 	Best          bool            `json:"best"`
+
+	Invitation private.Invitation `json:"invitation"`
+	Shard      int                `json:"shard"`
 
 	Ticket  agent.Ticket    `json:"ticket"`
 	Options agent.Options   `json:"options"`
@@ -47,8 +52,8 @@ type command struct {
 type answer struct {
 	Result any    `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
-	// Kind is "setting" for a bad argument and "transient" for a fault that leaves
-	// the job sound.
+	// Kind is "setting" for a bad argument, "transient" for a fault that leaves the
+	// job sound, and "host" for the loss of a shard's host.
 	Kind string `json:"kind,omitempty"`
 }
 
@@ -82,7 +87,8 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 			if c.Op == opHurry {
 				continue // it crossed the answer that it asked for
 			}
-			if err := answers.Encode(answerOf(p.do(ctx, c))); err != nil {
+			result, err := p.do(ctx, c)
+			if err := answers.Encode(answerOf(result, p.explain(err))); err != nil {
 				return nil // the owner has gone, which is how an agent ends
 			}
 		case <-ctx.Done():
@@ -120,6 +126,10 @@ func (p *process) do(ctx context.Context, c command) (any, error) {
 		return settingsOf(c)
 	case c.Op == "abort":
 		return nil, c.Ticket.Abort(ctx, c.Reason)
+	case c.Op == "host":
+		return nil, c.Invitation.Host(ctx, c.Shard)
+	case c.Op == "invite" && p.private == nil:
+		return p.invite(c)
 	case c.Op == "create" && p.job == nil:
 		return p.create(ctx, c, p.staging)
 	case c.Op == "status" && p.job != nil:
@@ -147,6 +157,8 @@ func answerOf(result any, err error) answer {
 	a := answer{Error: err.Error()}
 	if _, ok := errors.AsType[settingError](err); ok {
 		a.Kind = "setting"
+	} else if errors.Is(err, private.ErrHostLost) {
+		a.Kind = "host"
 	} else if agent.Transient(err) {
 		a.Kind = "transient"
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/checkpoint"
+	"github.com/sparsewire/sparsewire/internal/storage"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -22,7 +23,7 @@ const heartbeat = 10 * time.Second
 // checkpoints the whole model, so that a later job can go on with any servers.
 type keeper struct {
 	layout sparkjob.Layout
-	dir    string // empty for no checkpoints
+	folder checkpoint.Folder // nil for no checkpoints
 	lock   io.Closer
 	job    *agent.Job
 	stop   func()
@@ -32,15 +33,17 @@ type keeper struct {
 }
 
 // open claims dir. If it has a checkpoint, open writes that to values and returns its progress.
-func (k *keeper) open(dir string, values []float32) (_ sparkjob.Record, err error) {
+func (k *keeper) open(dir string, hadoop storage.Hadoop, values []float32) (_ sparkjob.Record, err error) {
 	if dir == "" {
 		return sparkjob.Record{}, nil
 	}
-	if k.lock, err = checkpoint.Lock(dir); err != nil {
+	if k.folder, err = storage.Open(dir, hadoop); err != nil {
 		return sparkjob.Record{}, err
 	}
-	k.dir = dir
-	c, err := checkpoint.Load(dir, func(err error) { slog.Warn("damaged checkpoint", "error", err) })
+	if k.lock, err = k.folder.Claim(); err != nil {
+		return sparkjob.Record{}, err
+	}
+	c, err := checkpoint.Load(k.folder, func(err error) { slog.Warn("damaged checkpoint", "error", err) })
 	if errors.Is(err, checkpoint.ErrNone) {
 		return sparkjob.Record{}, nil
 	}
@@ -86,7 +89,7 @@ func (k *keeper) start(ctx context.Context, job *agent.Job) {
 func (k *keeper) save(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.dir == "" {
+	if k.folder == nil {
 		return nil
 	}
 	// The progress is read first, so that it never claims more than the values hold.
@@ -104,7 +107,7 @@ func (k *keeper) save(ctx context.Context) error {
 	state := checkpoint.State{Progress: progress}
 	state.Job, state.Settings, state.Layout = k.job.Ticket().Job, k.job.Ticket().Settings, k.layout
 	state.Settings.Shards = 1
-	if err := checkpoint.Save(k.dir, state, slices.Values([][]float32{values}), true); err != nil {
+	if err := checkpoint.Save(k.folder, state, slices.Values([][]float32{values})); err != nil {
 		return err
 	}
 	k.saved = progress.Totals.Exchanges

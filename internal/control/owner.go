@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -44,16 +45,11 @@ func (o *owner) create(ctx context.Context, c command, values []float32) (_ any,
 		return nil, settingError{err}
 	}
 	o.keeper = &keeper{layout: c.Layout}
-	progress, err := o.keeper.open(c.CheckpointDir, values)
+	progress, err := o.keeper.open(c.CheckpointDir, c.Hadoop, values)
 	if err != nil {
 		return nil, settingError{fmt.Errorf("checkpoint_dir: %w", err)}
 	}
-	var cluster agent.Cluster
-	if len(c.Servers) > 0 {
-		cluster, err = agent.Standing(c.Servers)
-	} else if o.private, err = private.Launch(settings.Shards, c.Address); err == nil {
-		cluster = o.private.Cluster
-	}
+	cluster, err := o.cluster(ctx, c, settings)
 	if err != nil {
 		return nil, err
 	}
@@ -62,6 +58,38 @@ func (o *owner) create(ctx context.Context, c command, values []float32) (_ any,
 	}
 	o.keeper.start(ctx, o.job)
 	return map[string]any{"ticket": o.job.Ticket(), "steps": progress.Totals.Steps}, nil
+}
+
+// invite has the job's shards run on the hosts that take up the invitation.
+func (o *owner) invite(c command) (invitation private.Invitation, err error) {
+	settings, err := settingsOf(c)
+	if err == nil {
+		o.private, invitation, err = private.Invite(settings.Shards, c.Address)
+	}
+	return invitation, err
+}
+
+func (o *owner) cluster(ctx context.Context, c command, settings sparkjob.Settings) (_ agent.Cluster, err error) {
+	switch {
+	case len(c.Servers) > 0:
+		return agent.Standing(c.Servers)
+	case o.private != nil:
+		err = o.private.AwaitHosts(ctx, settings.Deadline())
+	default:
+		o.private, err = private.Launch(settings.Shards, c.Address)
+	}
+	if err != nil {
+		return agent.Cluster{}, err
+	}
+	return o.private.Cluster, nil
+}
+
+// explain puts the loss of a shard's host in place of the errors that follow from it.
+func (o *owner) explain(err error) error {
+	if err != nil && o.private != nil {
+		return cmp.Or(o.private.Lost(), err)
+	}
+	return err
 }
 
 func (o *owner) status(ctx context.Context, detail bool) (any, error) {

@@ -17,8 +17,16 @@ type joined struct {
 	sparkjob.Position
 	Period   int  `json:"period"`
 	Lockstep bool `json:"lockstep"`
-	Stop     bool `json:"stop"`
+	news
 }
+
+// news is what a worker learns from each exchange.
+type news struct {
+	sparkjob.Assignment
+	Stop bool `json:"stop"`
+}
+
+func (p *process) news() news { return news{p.worker.Assignment(), p.worker.Stopped()} }
 
 func (p *process) join(ctx context.Context, c command) (_ any, err error) {
 	if p.worker, err = agent.Join(ctx, c.Ticket, c.Layout, p.staging, c.Options); err != nil {
@@ -26,7 +34,7 @@ func (p *process) join(ctx context.Context, c command) (_ any, err error) {
 	}
 	p.rank = c.Options.Rank
 	settings := c.Ticket.Settings
-	return joined{p.worker.Position(), settings.Steps(), settings.Lockstep(), p.worker.Stopped()}, nil
+	return joined{p.worker.Position(), settings.Steps(), settings.Lockstep(), p.news()}, nil
 }
 
 // push answers when the staging file holds the correction.
@@ -44,5 +52,5 @@ func (p *process) push(c command) (any, error) {
 	if errors.Is(err, sparse.ErrNotFinite) {
 		err = fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", p.rank, err)
 	}
-	return map[string]bool{"stop": p.worker.Stopped()}, err
+	return p.news(), err
 }

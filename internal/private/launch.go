@@ -2,6 +2,9 @@
 // with the job's own certificate, and it exits when its standard input ends, which
 // is at the latest when its parent dies. One that dies first is started again, and
 // takes up its job from a temporary state folder.
+//
+// The parent is the job's owner or, on another host, a process that has taken up the
+// owner's [Invitation].
 package private
 
 import (
@@ -58,13 +61,15 @@ type answer struct {
 // Servers are running private servers.
 type Servers struct {
 	agent.Cluster
+	key      string
 	pids     []int
+	life     context.Context //nolint:containedctx // Bounds the servers, which outlive each call.
 	stop     context.CancelFunc
 	watchers sync.WaitGroup
+	hosts
 }
 
-// Launch starts n servers and waits until they listen.
-func Launch(n int, address Address) (*Servers, error) {
+func newServers(address Address) (*Servers, error) {
 	if first, last := address.Ports[0], address.Ports[1]; first < 0 || first > last || last > 65535 {
 		return nil, fmt.Errorf("port must be from 0 to 65535, or a range of such, got %d to %d", first, last)
 	}
@@ -72,20 +77,42 @@ func Launch(n int, address Address) (*Servers, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	s := &Servers{Cluster: agent.Cluster{Token: rand.Text(), Certificate: certificate}, stop: stop}
+	s := &Servers{Cluster: agent.Cluster{Token: rand.Text(), Certificate: certificate}, key: key}
+	s.life, s.stop = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// Launch starts n servers on this host and waits until they listen.
+func Launch(n int, address Address) (*Servers, error) {
+	s, err := newServers(address)
+	if err != nil {
+		return nil, err
+	}
 	for range n {
-		o := order{address, s.Token, certificate, key, filepath.Join(os.TempDir(), "sparsewire-"+rand.Text()[:12])}
-		cmd, port, err := start(ctx, o)
+		pid, port, err := keep(s.life, s.order(address), &s.watchers)
 		if err != nil {
 			s.Stop()
-			return nil, fmt.Errorf("cannot start a private server: %w", err)
+			return nil, err
 		}
-		o.Ports = [2]int{port, port}
-		s.Servers, s.pids = append(s.Servers, net.JoinHostPort(address.Host, strconv.Itoa(port))), append(s.pids, cmd.Process.Pid)
-		s.watchers.Go(func() { watch(ctx, cmd, o) })
+		s.Servers, s.pids = append(s.Servers, net.JoinHostPort(address.Host, strconv.Itoa(port))), append(s.pids, pid)
 	}
 	return s, nil
+}
+
+func (s *Servers) order(address Address) order {
+	return order{Address: address, Token: s.Token, Certificate: s.Certificate, Key: s.key}
+}
+
+// keep starts a server, and keeps one on its port until ctx ends.
+func keep(ctx context.Context, o order, watchers *sync.WaitGroup) (pid, port int, err error) {
+	o.StateDir = filepath.Join(os.TempDir(), "sparsewire-"+rand.Text()[:12])
+	cmd, port, err := start(ctx, o)
+	if err != nil {
+		return 0, 0, fmt.Errorf("cannot start a private server: %w", err)
+	}
+	o.Ports = [2]int{port, port}
+	watchers.Go(func() { watch(ctx, cmd, o) })
+	return cmd.Process.Pid, port, nil
 }
 
 // PID returns the process that first served a shard.

@@ -7,19 +7,20 @@ import (
 	"strings"
 
 	"github.com/sparsewire/sparsewire/internal/bench"
+	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
-// The plotting area within a chart's 900 by 400 picture. The legend is to its right.
+// The plotting area within a chart's 980 by 400 picture. The legend is to its right.
 const left, right, top, bottom = 60, 620, 40, 350
 
 // colors are Okabe and Ito's, which stay apart under colour blindness, without the yellow.
 var colors = []string{"#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"}
 
-// chart is a plot of loss against a quantity on a logarithmic axis, in the picture's coordinates.
+// chart is a plot, in the picture's coordinates.
 type chart struct {
-	Title, XLabel  string
-	XTicks, YTicks []tick
-	Lines          []line
+	Title, XLabel, YLabel string
+	XTicks, YTicks        []tick
+	Lines                 []line
 }
 
 type tick struct {
@@ -32,8 +33,9 @@ type line struct {
 	EndX, EndY, LegendY         float64
 }
 
+// newChart plots loss against a quantity on a logarithmic axis.
 func newChart(title, xLabel string, rows []bench.Row, x func(bench.Point) float64, word func(float64) string) chart {
-	c := chart{Title: title, XLabel: xLabel}
+	c := chart{Title: title, XLabel: xLabel + " (logarithmic)", YLabel: "held-out loss"}
 	var xs, losses []float64
 	for _, row := range rows {
 		// The first marks lie far above the differences that matter.
@@ -57,21 +59,62 @@ func newChart(title, xLabel string, rows []bench.Row, x func(bench.Point) float6
 	for i := range int(yTo-yFrom) + 1 {
 		c.YTicks = append(c.YTicks, tick{placeY(yFrom + float64(i)), fmt.Sprintf("%.4g", (yFrom+float64(i))*step)})
 	}
-	for i, row := range rows {
-		l := line{Name: fmt.Sprintf("%s, %gx", row.Method, row.Rate), Color: colors[i%len(colors)], Dashes: []string{"none", "6 4", "2 3"}[i/len(colors)%3]}
-		var points []string
+	for _, row := range rows {
+		var points [][2]float64
 		for _, p := range row.Curve[len(row.Curve)/8:] {
 			if x(p) > 0 {
-				l.EndX, l.EndY = placeX(math.Log10(x(p))), placeY(p.Loss/step)
-				points = append(points, fmt.Sprintf("%g,%g", l.EndX, l.EndY))
+				points = append(points, [2]float64{placeX(math.Log10(x(p))), placeY(p.Loss / step)})
 			}
 		}
-		if len(points) > 0 {
-			l.Points, l.LegendY = strings.Join(points, " "), float64(top+10+20*len(c.Lines))
-			c.Lines = append(c.Lines, l)
-		}
+		c.add(fmt.Sprintf("%s, %gx", row.Method, row.Rate), points)
 	}
 	return c
+}
+
+// newPaceChart plots a quantity of each worker against time.
+func newPaceChart(title, yLabel string, paces []sparkjob.Pace, y func(sparkjob.Timing) float64) chart {
+	const mostLines = 14 // that the legend has room for
+	c := chart{Title: title, XLabel: "seconds", YLabel: yLabel}
+	paces = paces[:min(len(paces), mostLines)]
+	var longest, highest float64
+	for _, pace := range paces {
+		for _, t := range pace.Timings {
+			longest, highest = max(longest, t.Seconds), max(highest, y(t))
+		}
+	}
+	axis := func(most, from, to float64) (ticks []tick, place func(float64) float64) {
+		step := roundStep(most / 7)
+		steps := math.Floor(most/step) + 1
+		place = func(value float64) float64 { return round(from + (to-from)*value/step/steps) }
+		for i := 0.0; i <= steps; i++ {
+			ticks = append(ticks, tick{place(i * step), fmt.Sprintf("%.4g", i*step)})
+		}
+		return ticks, place
+	}
+	var placeX, placeY func(float64) float64
+	c.XTicks, placeX = axis(longest, left, right)
+	c.YTicks, placeY = axis(highest, bottom, top)
+	for _, pace := range paces {
+		var points [][2]float64
+		for _, t := range pace.Timings {
+			points = append(points, [2]float64{placeX(t.Seconds), placeY(y(t))})
+		}
+		c.add(fmt.Sprint("worker ", pace.Rank), points)
+	}
+	return c
+}
+
+func (c *chart) add(name string, points [][2]float64) {
+	if len(points) == 0 {
+		return
+	}
+	i, end := len(c.Lines), points[len(points)-1]
+	var text []string
+	for _, p := range points {
+		text = append(text, fmt.Sprintf("%g,%g", p[0], p[1]))
+	}
+	dashes := []string{"none", "6 4", "2 3"}[i/len(colors)%3]
+	c.Lines = append(c.Lines, line{name, colors[i%len(colors)], dashes, strings.Join(text, " "), end[0], end[1], float64(top + 10 + 20*i)})
 }
 
 // roundStep returns the least of 1, 2 or 5 times a power of ten that is at least step.

@@ -41,14 +41,27 @@ func Write(w io.Writer, r *bench.Result) error {
 	return page.Execute(w, map[string]any{
 		"Result": r,
 		"Table":  r.Table(),
-		"Charts": []chart{
+		"Charts": append([]chart{
 			newChart("Loss against bytes", "bytes sent by all workers", best, func(p bench.Point) float64 { return p.Bytes }, bench.Bytes),
 			newChart("Loss against time", "time", best, func(p bench.Point) float64 { return p.Seconds }, func(s float64) string { return fmt.Sprintf("%g s", s) }),
-		},
+		}, paceCharts(r)...),
 		"Directions": scaled(directions),
 		"Subject":    subject,
 		"Tensors":    scaled(tensors),
 	})
+}
+
+// paceCharts show the first seed of each method whose workers were slowed.
+func paceCharts(r *bench.Result) (charts []chart) {
+	for _, run := range r.Runs {
+		if run.Seed == 0 && len(run.Paces) > 0 {
+			of := fmt.Sprintf(" under %s, %gx", run.Method, run.Rate)
+			charts = append(charts,
+				newPaceChart("Batch size"+of, "rows", run.Paces, func(t sparkjob.Timing) float64 { return float64(t.Batch) }),
+				newPaceChart("Step time"+of, "milliseconds", run.Paces, func(t sparkjob.Timing) float64 { return 1000 * t.StepSeconds }))
+		}
+	}
+	return charts
 }
 
 // tensorBars returns the first run that went through servers, and its costliest tensors.

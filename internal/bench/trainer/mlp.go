@@ -62,6 +62,18 @@ func newMLP(inputs int, hidden []int, classes int, seed uint64) *mlp {
 	return m
 }
 
+// resize sets the rows of a batch.
+func (m *mlp) resize(rows int) {
+	if rows == m.input.Rows {
+		return
+	}
+	m.input = matrix(rows, m.input.Cols, nil)
+	for i := range m.layers {
+		l := &m.layers[i]
+		l.output, l.delta = matrix(rows, len(l.bias), nil), matrix(rows, len(l.bias), nil)
+	}
+}
+
 func row(m blas32.General, i int) []float32 { return m.Data[i*m.Cols : (i+1)*m.Cols] }
 
 // forward scores the first len(labels) rows of the input. It returns their summed
@@ -69,7 +81,7 @@ func row(m blas32.General, i int) []float32 { return m.Data[i*m.Cols : (i+1)*m.C
 func (m *mlp) forward(labels []float32) (loss float64, right int) {
 	x := m.input
 	for i, l := range m.layers {
-		for r := range batchSize {
+		for r := range x.Rows {
 			copy(row(l.output, r), l.bias)
 		}
 		blas32.Gemm(blas.NoTrans, blas.NoTrans, 1, x, l.weight, 1, l.output)
@@ -117,10 +129,10 @@ func (m *mlp) backward() {
 				}
 			}
 		}
-		blas32.Gemm(blas.Trans, blas.NoTrans, 1.0/batchSize, x, l.delta, 0, l.weightGradient)
+		blas32.Gemm(blas.Trans, blas.NoTrans, 1/float32(x.Rows), x, l.delta, 0, l.weightGradient)
 		clear(l.biasGradient)
 		for j, v := range l.delta.Data {
-			l.biasGradient[j%len(l.bias)] += v / batchSize
+			l.biasGradient[j%len(l.bias)] += v / float32(x.Rows)
 		}
 	}
 }

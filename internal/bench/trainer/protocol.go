@@ -25,6 +25,8 @@ const (
 	Load = "load"
 	// Prepare builds the model of a run. Rank 0 writes it as mark 0, and answers with its layout.
 	Prepare = "prepare"
+	// Time answers with the median time of some steps at a batch size. They spoil the model.
+	Time = "time"
 	// Train takes the run's steps. Rank 0 announces each mark, and without a ticket writes its model for it.
 	Train = "train"
 	// Evaluate scores the model of a mark on the held-out rows.
@@ -35,11 +37,12 @@ const (
 type Order struct {
 	Op string `json:"op"`
 
-	Workload string `json:"workload"`
-	Data     string `json:"data"`
-	Dir      string `json:"dir"` // holds the marks
-	Rank     int    `json:"rank"`
-	Workers  int    `json:"workers"`
+	Workload  string `json:"workload"`
+	Data      string `json:"data"`
+	Dir       string `json:"dir"` // holds the marks
+	Rank      int    `json:"rank"`
+	Workers   int    `json:"workers"`
+	BatchSize int    `json:"batch_size"` // 0 is the workload's own
 
 	Seed uint64  `json:"seed"`
 	Rate float64 `json:"rate"` // a factor on the workload's learning rate
@@ -48,22 +51,37 @@ type Order struct {
 	Ticket *agent.Ticket `json:"ticket"`
 	Steps  int           `json:"steps"`
 	Marks  int           `json:"marks"`
+	// Brakes are the least time that a step is to last, in each half of the run.
+	Brakes [2]Cost `json:"brakes"`
+	// Scaling multiplies the learning rate by the batch's growth to this power.
+	Scaling float64 `json:"scaling"`
 
 	Mark int `json:"mark"`
+}
+
+// Cost is a step's time in seconds, as a line over its batch size.
+type Cost struct {
+	Fixed     float64 `json:"fixed"`
+	PerSample float64 `json:"per_sample"`
 }
 
 // Answer ends an order, unless it announces a mark.
 type Answer struct {
 	Error string `json:"error,omitempty"`
 	// Diverged says that Error is the run's result, and no fault of the benchmark.
-	Diverged bool            `json:"diverged,omitempty"`
-	Layout   sparkjob.Layout `json:"layout,omitempty"`
+	Diverged  bool            `json:"diverged,omitempty"`
+	Layout    sparkjob.Layout `json:"layout,omitempty"`
+	BatchSize int             `json:"batch_size,omitempty"`
+
+	StepSeconds float64 `json:"step_seconds,omitempty"`
 
 	Mark int `json:"mark,omitempty"`
 	// Received is the bytes that came to the process's own sockets in this run.
 	Received int64 `json:"received,omitempty"`
 	// Stall is the share of the training loop's time that went to exchanges.
 	Stall float64 `json:"stall,omitempty"`
+	// Speed is its samples for each second of the rest.
+	Speed float64 `json:"speed,omitempty"`
 
 	Loss     float64  `json:"loss,omitempty"`
 	Accuracy *float64 `json:"accuracy,omitempty"`

@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"encoding/json"
@@ -9,9 +10,9 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"time"
 
-	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/bench/dataset"
 	"github.com/sparsewire/sparsewire/sparkjob"
 	"github.com/sparsewire/sparsewire/sparse"
@@ -34,11 +35,13 @@ func Save(path string, set *dataset.Set) error {
 }
 
 type trainer struct {
-	answers *json.Encoder
-	place   Order // the order to load
-	run     Order // the order to prepare
-	set     dataset.Set
-	model   *mlp
+	answers  *json.Encoder
+	place    Order // the order to load
+	run      Order // the order to prepare
+	set      dataset.Set
+	model    *mlp
+	velocity []float32
+	rng      *rand.Rand
 }
 
 // Serve carries out orders with the Go model until they end.
@@ -65,6 +68,7 @@ func (t *trainer) do(ctx context.Context, order Order) (Answer, error) {
 	switch order.Op {
 	case Load:
 		t.place = order
+		t.place.BatchSize = cmp.Or(order.BatchSize, batchSize)
 		file, err := os.Open(order.Data)
 		if err != nil {
 			return Answer{}, err
@@ -73,10 +77,20 @@ func (t *trainer) do(ctx context.Context, order Order) (Answer, error) {
 		return Answer{}, gob.NewDecoder(file).Decode(&t.set)
 	case Prepare:
 		t.run, t.model = order, newMLP(t.set.Width, hidden, t.set.Classes, order.Seed)
+		t.velocity, t.rng = make([]float32, len(t.model.weights)), rand.New(rand.NewPCG(order.Seed, uint64(1+t.place.Rank)))
 		if t.place.Rank > 0 {
 			return Answer{}, nil
 		}
-		return Answer{Layout: t.model.layout}, WriteMark(t.place.Dir, 0, t.model.weights)
+		return Answer{Layout: t.model.layout, BatchSize: t.place.BatchSize}, WriteMark(t.place.Dir, 0, t.model.weights)
+	case Time:
+		seconds := make([]float64, 41)
+		for i := range seconds {
+			began := time.Now()
+			t.step(order.BatchSize, 1)
+			seconds[i] = time.Since(began).Seconds()
+		}
+		slices.Sort(seconds)
+		return Answer{StepSeconds: seconds[len(seconds)/2]}, nil
 	case Train:
 		return t.train(ctx, order)
 	default:
@@ -87,51 +101,68 @@ func (t *trainer) do(ctx context.Context, order Order) (Answer, error) {
 // heldOut is the number of rows, at the end, that are only scored.
 func (t *trainer) heldOut() int { return min(t.set.Rows()/5, 4000) }
 
+// share is the number of rows that each worker draws from.
+func (t *trainer) share() int { return max(1, (t.set.Rows()-t.heldOut())/t.place.Workers) }
+
+// step trains on one batch, at so many times the run's learning rate.
+func (t *trainer) step(size int, factor float64) {
+	m, first := t.model, (t.set.Rows()-t.heldOut())*t.place.Rank/t.place.Workers
+	m.resize(size)
+	labels := make([]float32, size)
+	for r := range labels {
+		i := first + t.rng.IntN(t.share())
+		labels[r] = t.set.Labels[i]
+		copy(row(m.input, r), t.set.Row(i))
+	}
+	m.forward(labels)
+	m.backward()
+	rate, velocity := float32(learningRate*t.run.Rate*factor), t.velocity
+	for i, g := range m.gradients {
+		// The addend keeps the velocity of a dead unit from decaying into slow subnormal numbers.
+		velocity[i] = momentum*velocity[i] + g + 1e-30
+		m.weights[i] -= rate * velocity[i]
+	}
+}
+
 func (t *trainer) train(ctx context.Context, order Order) (_ Answer, err error) {
 	m, rank := t.model, t.place.Rank
+	part := sparkjob.Assignment{Batch: t.place.BatchSize, Quota: int64(order.Steps * t.place.BatchSize)}
 	var link *exchanger
 	if order.Ticket != nil {
-		if link, err = join(ctx, *order.Ticket, m, rank); err != nil {
+		if link, err = join(ctx, *order.Ticket, m, rank, &part, t.share()); err != nil {
 			return Answer{}, err
 		}
 		defer link.Close()
 	}
-	rows := t.set.Rows() - t.heldOut()
-	first, count := rows*rank/t.place.Workers, max(1, rows/t.place.Workers)
-	rng := rand.New(rand.NewPCG(t.run.Seed, uint64(1+rank)))
-	labels, velocity := make([]float32, batchSize), make([]float32, len(m.weights))
-	start, stalled := time.Now(), time.Duration(0)
-	for step := range order.Steps {
-		for r := range labels {
-			i := first + rng.IntN(count)
-			labels[r] = t.set.Labels[i]
-			copy(row(m.input, r), t.set.Row(i))
+	var done, marked int64
+	var stalled, owed time.Duration
+	start := time.Now()
+	for done < part.Quota {
+		began, size, share := time.Now(), int(min(int64(part.Batch), part.Quota-done)), float64(done)/float64(part.Quota)
+		t.step(size, min(1, 2*(1-share))*math.Pow(float64(part.Batch)/float64(t.place.BatchSize), order.Scaling))
+		if brake := order.Brakes[int(2*share)]; brake != (Cost{}) { // a sleep that runs over shortens the next
+			owed += time.Duration((brake.Fixed + brake.PerSample*float64(size)) * float64(time.Second))
+			time.Sleep(owed - time.Since(began))
+			owed -= time.Since(began)
 		}
-		m.forward(labels)
-		m.backward()
-		rate := float32(learningRate * t.run.Rate * min(1, 2*(1-float64(step)/float64(order.Steps))))
-		for i, g := range m.gradients {
-			// The addend keeps the velocity of a dead unit from decaying into slow subnormal numbers.
-			velocity[i] = momentum*velocity[i] + g + 1e-30
-			m.weights[i] -= rate * velocity[i]
-		}
-		if link != nil {
+		if done += int64(size); link != nil {
 			before := time.Now()
-			if err := link.step(step == order.Steps-1); err != nil {
+			if err := link.step(size, before.Sub(began), done); err != nil {
 				return Answer{}, err
 			}
 			stalled += time.Since(before)
 		}
-		if mark := (step + 1) * order.Marks / order.Steps; rank == 0 && mark > step*order.Marks/order.Steps {
+		for ; rank == 0 && marked < min(done, part.Quota)*int64(order.Marks)/part.Quota; marked++ {
 			if link == nil {
-				err = WriteMark(t.place.Dir, mark, m.weights)
+				err = WriteMark(t.place.Dir, int(marked)+1, m.weights)
 			}
-			if err := errors.Join(err, t.answers.Encode(Answer{Mark: mark})); err != nil {
+			if err := errors.Join(err, t.answers.Encode(Answer{Mark: int(marked) + 1})); err != nil {
 				return Answer{}, err
 			}
 		}
 	}
-	return Answer{Stall: stalled.Seconds() / time.Since(start).Seconds()}, nil
+	took := time.Since(start)
+	return Answer{Stall: stalled.Seconds() / took.Seconds(), Speed: float64(done) / (took - stalled).Seconds()}, nil
 }
 
 func (t *trainer) evaluate(mark int) (Answer, error) {
@@ -139,6 +170,7 @@ func (t *trainer) evaluate(mark int) (Answer, error) {
 	if err := ReadMark(t.place.Dir, mark, m.weights); err != nil {
 		return Answer{}, err
 	}
+	m.resize(batchSize)
 	var loss, right float64
 	for first := t.set.Rows() - t.heldOut(); first < t.set.Rows(); first += batchSize {
 		copy(m.input.Data, t.set.Features[first*t.set.Width:])
@@ -153,53 +185,4 @@ func (t *trainer) evaluate(mark int) (Answer, error) {
 		answer.Accuracy = new(right / float64(t.heldOut()))
 	}
 	return answer, nil
-}
-
-// exchanger does for the Go model what Python's Worker does for a module.
-type exchanger struct {
-	*agent.Worker
-	settings         sparkjob.Settings
-	weights, staging []float32
-	steps            int // since the last push
-}
-
-func join(ctx context.Context, ticket agent.Ticket, m *mlp, rank int) (_ *exchanger, err error) {
-	e := &exchanger{settings: ticket.Settings, weights: m.weights, staging: append([]float32(nil), m.weights...)}
-	options := agent.Options{Rank: rank, Quorum: ticket.Settings.Workers, QuorumWait: 60}
-	if e.Worker, err = agent.Join(ctx, ticket, m.layout, e.staging, options); err != nil {
-		return nil, err
-	}
-	copy(e.weights, e.staging)
-	return e, nil
-}
-
-func (e *exchanger) step(last bool) error {
-	if e.steps++; e.steps < e.settings.Steps() && !last {
-		select {
-		case <-e.Settled():
-			return e.collect()
-		default:
-			return nil
-		}
-	}
-	if err := e.collect(); err != nil {
-		return err
-	}
-	copy(e.staging, e.weights)
-	e.Push(sparkjob.Report{Steps: int64(e.steps), Samples: int64(e.steps * batchSize)}, last)
-	if e.steps = 0; last || e.settings.Lockstep() {
-		return e.collect()
-	}
-	return nil
-}
-
-func (e *exchanger) collect() error {
-	if e.Settled() == nil {
-		return nil
-	}
-	err := e.Collect()
-	for i, correction := range e.staging {
-		e.weights[i] += correction
-	}
-	return err
 }

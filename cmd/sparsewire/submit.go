@@ -1,0 +1,131 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/magiconair/properties"
+	"github.com/spf13/cobra"
+
+	"github.com/sparsewire/sparsewire/sparkjob/submit"
+)
+
+const submitHelp = `Run a script through spark-submit, with Sparsewire shipped to the cluster and with room
+for the workers in each container. Any other flag is spark-submit's. This process becomes
+spark-submit, so exit codes and signals are its own.
+
+      --worker-memory SIZE   what one worker needs outside the JVM (default 2g)
+      --no-runtime           do not ship Sparsewire, because the cluster has it
+      --dry-run              print the command instead of running it
+      --python PYTHON        the Python that has Sparsewire (default the one that this came with)
+      --spark-submit PATH    by default the one in SPARK_HOME, beside that Python or on PATH`
+
+func newSubmit() *cobra.Command {
+	return &cobra.Command{
+		Use:                "submit [flags] SCRIPT [ARGS...]",
+		Short:              "Run a training script on a Spark cluster",
+		Long:               submitHelp,
+		Example:            "  sparsewire submit --master yarn --deploy-mode cluster --num-executors 8 train.py --epochs 5",
+		DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request, err := submit.Parse(args)
+			if err != nil {
+				return err
+			}
+			if request.Help {
+				return cmd.Help()
+			}
+			return runSubmit(cmd, request)
+		},
+	}
+}
+
+func defaultPython() string { return cmp.Or(os.Getenv("SPARSEWIRE_PYTHON"), "python3") }
+
+func runSubmit(cmd *cobra.Command, r submit.Request) error {
+	python := cmp.Or(r.Python, defaultPython())
+	defaults, err := sparkDefaults(r.PropertiesFile)
+	if err != nil {
+		return err
+	}
+	var runtime string
+	var runtimeErr error
+	if !r.NoRuntime {
+		runtime, runtimeErr = buildRuntime(cmd.Context(), python)
+	}
+	program, programErr := findSparkSubmit(r.SparkSubmit, python)
+	command := append([]string{cmp.Or(program, r.SparkSubmit, "spark-submit")}, r.Arguments(defaults, runtime)...)
+	err = errors.Join(runtimeErr, programErr)
+	if r.DryRun {
+		if err != nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), "sparsewire: warning:", err)
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), submit.Quote(command))
+		return err
+	}
+	if err == nil && filepath.IsAbs(python) { // so that Spark's "python3" is this one
+		err = os.Setenv("PATH", filepath.Dir(python)+string(os.PathListSeparator)+os.Getenv("PATH"))
+	}
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("cannot run %s: %w", program, syscall.Exec(program, command, os.Environ()))
+}
+
+func findSparkSubmit(given, python string) (string, error) {
+	if given != "" {
+		return exec.LookPath(given)
+	}
+	candidates := []string{filepath.Join(filepath.Dir(python), "spark-submit"), "spark-submit"}
+	if home := os.Getenv("SPARK_HOME"); home != "" {
+		candidates = []string{filepath.Join(home, "bin", "spark-submit")}
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("cannot find %s: set SPARK_HOME or --spark-submit", candidates[len(candidates)-1])
+}
+
+// sparkDefaults reads the properties file that spark-submit will.
+func sparkDefaults(given string) (map[string]string, error) {
+	folder := cmp.Or(os.Getenv("SPARK_CONF_DIR"), filepath.Join(cmp.Or(os.Getenv("SPARK_HOME"), "/etc/spark"), "conf"))
+	path := cmp.Or(given, filepath.Join(folder, "spark-defaults.conf"))
+	loaded, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadFile(path)
+	if given == "" && errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read Spark's properties in %s: %w", path, err)
+	}
+	defaults := loaded.Map()
+	for key, value := range defaults {
+		defaults[key] = strings.TrimSpace(value)
+	}
+	return defaults, nil
+}
+
+// buildRuntime returns the path of an archive with the Python package and this binary.
+func buildRuntime(ctx context.Context, python string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, python, "-c", "from sparsewire import _runtime; print(_runtime.for_submit())")
+	var complaint strings.Builder
+	cmd.Stderr = &complaint
+	path, err := cmd.Output()
+	if err != nil {
+		lines := strings.Split(strings.TrimSpace(complaint.String()), "\n")
+		return "", fmt.Errorf("%s cannot pack Sparsewire (%s): set --python, or pass --no-runtime", python, cmp.Or(lines[len(lines)-1], err.Error()))
+	}
+	return strings.TrimSpace(string(path)), nil
+}

@@ -1,0 +1,81 @@
+package sparkjob
+
+import (
+	"cmp"
+	"errors"
+	"math"
+)
+
+// Report is what a worker says of its training with a push.
+type Report struct {
+	// Steps and Samples count the work since its previous push.
+	Steps   int64 `json:"steps,omitempty"`
+	Samples int64 `json:"samples,omitempty"`
+	// Loss is the mean over those steps.
+	Loss *float32 `json:"loss,omitempty"`
+	// StepSeconds is the mean time of those of the steps that had Batch samples, without waiting.
+	Batch       int     `json:"batch,omitempty"`
+	StepSeconds float64 `json:"step_seconds,omitempty"`
+	// TooLarge is a batch that ran out of memory.
+	TooLarge int `json:"too_large,omitempty"`
+	// Planned is how many samples it means to train on in all, and Rows how many
+	// different ones it has. They are sent once, if it knows them.
+	Planned int64 `json:"planned,omitempty"`
+	Rows    int64 `json:"rows,omitempty"`
+	// EpochEnd is set if an epoch ends with this push.
+	EpochEnd *EpochEnd `json:"epoch_end,omitempty"`
+}
+
+// EpochEnd is a worker's validation result. Without validation rows it is zero.
+type EpochEnd struct {
+	Loss   float64 `json:"validation_loss,omitempty"`
+	Weight float64 `json:"validation_weight,omitempty"`
+}
+
+// Validate refuses figures that would spoil the job's totals.
+func (r Report) Validate() error {
+	const most = 1 << 40
+	if min(r.Steps, r.Samples, r.Planned, r.Rows) < 0 || max(r.Steps, r.Samples, r.Planned, r.Rows) > most {
+		return errors.New("steps, samples, planned and rows must be from 0 to 2^40")
+	}
+	if e := r.EpochEnd; e != nil && !(e.Weight >= 0 && e.Weight <= 1e30 && math.Abs(e.Loss) <= 1e30) {
+		return errors.New("the validation loss and weight must be within 1e30, and the weight not negative")
+	}
+	return nil
+}
+
+// Merge adds a later report to one that was never sent and ends no epoch.
+func (r *Report) Merge(later Report) {
+	later.Steps += r.Steps
+	later.Samples += r.Samples
+	later.Planned, later.Rows = max(later.Planned, r.Planned), max(later.Rows, r.Rows)
+	later.TooLarge = cmp.Or(later.TooLarge, r.TooLarge)
+	*r = later
+}
+
+// Position is how far one rank has come, over all the workers that held it.
+type Position struct {
+	Steps   int64 `json:"steps"`
+	Samples int64 `json:"samples"`
+	Epochs  int   `json:"epochs"`
+	// EpochSteps and EpochSamples are those that belong to the epoch it is in.
+	EpochSteps   int64 `json:"epoch_steps"`
+	EpochSamples int64 `json:"epoch_samples"`
+}
+
+// Advance moves on by a report.
+func (p *Position) Advance(r Report) {
+	p.Steps, p.EpochSteps = p.Steps+r.Steps, p.EpochSteps+r.Steps
+	p.Samples, p.EpochSamples = p.Samples+r.Samples, p.EpochSamples+r.Samples
+	if r.EpochEnd != nil {
+		p.Epochs, p.EpochSteps, p.EpochSamples = p.Epochs+1, 0, 0
+	}
+}
+
+// Validate refuses a position that no worker can have reached.
+func (p Position) Validate() error {
+	if min(p.EpochSteps, p.EpochSamples) < 0 || p.Steps < p.EpochSteps || p.Samples < p.EpochSamples || max(p.Steps, p.Samples) > 1<<50 || p.Epochs < 0 {
+		return errors.New("the position is impossible")
+	}
+	return nil
+}

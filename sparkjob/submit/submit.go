@@ -1,0 +1,172 @@
+// Package submit turns the arguments of "sparsewire submit" into those of
+// spark-submit. It has no I/O.
+//
+// What the user has set, by a flag or in Spark's defaults, is never overridden.
+package submit
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Request is a parsed command line.
+type Request struct {
+	// DryRun, NoRuntime and Help are the flags of those names.
+	DryRun, NoRuntime, Help bool
+	// Python and SparkSubmit name the programs to use, or are empty.
+	Python, SparkSubmit string
+	// WorkerMemory is what one worker needs outside the JVM, in MiB.
+	WorkerMemory int
+	// PropertiesFile is Spark's flag of that name.
+	PropertiesFile string
+
+	flags  []string          // Spark's, as they were given, but for its lists of Python files
+	conf   map[string]string // what they set
+	script []string          // with its arguments
+}
+
+const (
+	defaultWorkerMemory = 2048
+	// jvmOverhead is Spark's own least overhead, in MiB.
+	jvmOverhead = 384
+	pyFiles     = "spark.submit.pyFiles"
+)
+
+// switches are spark-submit's flags that take no value.
+var switches = []string{"--verbose", "-v", "--supervise", "--load-spark-defaults"}
+
+// aliases are its flags that stand for a setting which matters here.
+var aliases = map[string]string{
+	"--master": "spark.master", "--deploy-mode": "spark.submit.deployMode", "--executor-cores": "spark.executor.cores", "--py-files": pyFiles,
+}
+
+// Parse reads flags up to the script. All that follows the script is its own.
+func Parse(args []string) (Request, error) {
+	r := Request{WorkerMemory: defaultWorkerMemory, conf: map[string]string{}}
+	own := map[string]*bool{"--dry-run": &r.DryRun, "--no-runtime": &r.NoRuntime, "--help": &r.Help, "-h": &r.Help}
+	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
+		word := args[0]
+		args = args[1:]
+		flag, value, joined := strings.Cut(word, "=")
+		switch {
+		case word == "--":
+			return r.withScript(args)
+		case own[word] != nil:
+			*own[word] = true
+			continue
+		case own[flag] != nil:
+			return r, fmt.Errorf("%s takes no value", flag)
+		case slices.Contains(switches, word):
+			r.flags = append(r.flags, word)
+			continue
+		case !joined && len(args) == 0:
+			return r, fmt.Errorf("%s needs a value", flag)
+		case !joined:
+			value, args = args[0], args[1:]
+		}
+		if err := r.set(flag, value); err != nil {
+			return r, err
+		}
+	}
+	return r.withScript(args)
+}
+
+func (r Request) withScript(args []string) (Request, error) {
+	if r.script = args; len(args) == 0 && !r.Help {
+		return r, errors.New("name the script to run: sparsewire submit [flags] train.py [args]")
+	}
+	return r, nil
+}
+
+func (r *Request) set(flag, value string) (err error) {
+	key, setting := aliases[flag], value
+	switch flag {
+	case "--python":
+		r.Python = value
+		return nil
+	case "--spark-submit":
+		r.SparkSubmit = value
+		return nil
+	case "--worker-memory":
+		r.WorkerMemory, err = mebibytes(value)
+		return err
+	case "--properties-file":
+		r.PropertiesFile = value
+	case "--conf", "-c":
+		var ok bool
+		if key, setting, ok = strings.Cut(value, "="); !ok {
+			return fmt.Errorf("%s must be KEY=VALUE, got %q", flag, value)
+		}
+	}
+	if key == pyFiles {
+		r.conf[key] = joinList(r.conf[key], setting)
+		return nil
+	}
+	r.conf[key], r.flags = setting, append(r.flags, flag, value)
+	return nil
+}
+
+var size = regexp.MustCompile(`^(?i)([1-9][0-9]{0,6})([mg])(?:i?b)?$`)
+
+func mebibytes(text string) (int, error) {
+	match := size.FindStringSubmatch(text)
+	if match == nil {
+		return 0, fmt.Errorf("--worker-memory must be a size such as 1500m or 4g, got %q", text)
+	}
+	n, err := strconv.Atoi(match[1])
+	if strings.EqualFold(match[2], "g") {
+		n <<= 10
+	}
+	return n, err
+}
+
+func joinList(a, b string) string { return strings.Trim(a+","+b, ",") }
+
+// Arguments returns spark-submit's arguments. defaults are the settings in Spark's
+// properties file. runtime is the archive to ship, or empty.
+func (r Request) Arguments(defaults map[string]string, runtime string) []string {
+	get := func(key string) string { return cmp.Or(r.conf[key], defaults[key]) }
+	number := func(key string) int {
+		n, _ := strconv.Atoi(get(key)) // Spark will name a bad one
+		return min(max(1, n), 1<<16)
+	}
+	// YARN and Kubernetes kill a container whose processes outgrow heap plus overhead.
+	added := map[string]string{}
+	overhead := func(of string, workers int) {
+		if get("spark."+of+".memoryOverhead") == "" && get("spark."+of+".memoryOverheadFactor") == "" {
+			added["spark."+of+".memoryOverhead"] = fmt.Sprint(jvmOverhead+workers*r.WorkerMemory, "m")
+		}
+	}
+	overhead("executor", max(1, number("spark.executor.cores")/number("spark.task.cpus")))
+	if get("spark.submit.deployMode") == "cluster" {
+		overhead("driver", 1)
+	}
+
+	args := slices.Clone(r.flags)
+	for _, key := range slices.Sorted(maps.Keys(added)) {
+		args = append(args, "--conf", key+"="+added[key])
+	}
+	if files := joinList(get(pyFiles), runtime); files != "" {
+		args = append(args, "--py-files", files)
+	}
+	return append(args, r.script...)
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// Quote returns a command as a line that a POSIX shell reads back as the same words.
+func Quote(command []string) string {
+	words := slices.Clone(command)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
