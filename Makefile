@@ -1,5 +1,7 @@
 PYTHON ?= python3
 GOLANGCI_LINT_VERSION := v2.15.0
+OLD_SPARK_VERSION := 3.5.10
+SEAWEEDFS_VERSION := 4.18
 FUZZ_TIME ?= 5s
 
 BIN := $(CURDIR)/.venv/bin
@@ -7,7 +9,7 @@ BINARY := python/sparsewire/bin/sparsewire
 GOLANGCI_LINT := .tools/$(GOLANGCI_LINT_VERSION)/golangci-lint
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup demo test test-go test-python fuzz lint clean
+.PHONY: setup demo test test-go test-python test-clusters fuzz lint clean
 
 # Go's own cache decides whether the binary is out of date.
 setup: .venv/.installed
@@ -36,6 +38,27 @@ fuzz:
 
 test-python: setup
 	$(BIN)/pytest
+	$(BIN)/pytest python/tests/tfkeras
+
+# Real HDFS, YARN, S3, Spark standalone, Spark Connect and Spark 3.5, all on loopback.
+test-clusters: setup cluster-tools
+	$(BIN)/pytest python/tests/clusters
+
+.PHONY: cluster-tools
+cluster-tools: .tools/hadoop/.fetched .tools/seaweedfs/bin/weed .tools/spark-$(OLD_SPARK_VERSION)/pyspark
+
+.tools/hadoop/.fetched: python/tests/clusters/pom.xml
+	rm -rf $(@D)
+	mvn --quiet --batch-mode --file $< -DoutputDirectory=$(CURDIR)/$(@D) \
+		org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies
+	touch $@
+
+.tools/seaweedfs/bin/weed:
+	if command -v weed >/dev/null; then mkdir -p $(@D) && ln -s "$$(command -v weed)" $@; \
+	else micromamba create --quiet --yes --prefix $(CURDIR)/.tools/seaweedfs --channel conda-forge seaweedfs=$(SEAWEEDFS_VERSION); fi
+
+.tools/spark-$(OLD_SPARK_VERSION)/pyspark:
+	$(PYTHON) -m pip install --quiet --use-pep517 --target $(@D) pyspark==$(OLD_SPARK_VERSION)
 
 lint: setup $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run

@@ -60,7 +60,11 @@ class Adapter(ABC):
 
 
 def adapt(model: Any) -> Adapter:
-    torch = sys.modules.get("torch")
+    torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
+    if keras is not None and isinstance(model, keras.layers.Layer):
+        from ._keras import KerasAdapter
+
+        return KerasAdapter(model)
     if torch is not None and isinstance(model, torch.nn.Module):
         from ._torch import TorchAdapter
 
@@ -69,4 +73,6 @@ def adapt(model: Any) -> Adapter:
         from ._numpy import NumpyAdapter
 
         return NumpyAdapter(model)
-    raise TypeError(f"model must be a torch.nn.Module or a dict of NumPy arrays, got {type(model).__name__}")
+    raise TypeError(
+        f"model must be a torch.nn.Module, a Keras model or a dict of NumPy arrays, got {type(model).__name__}"
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import mmap
 import os
 import select
@@ -18,10 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _binary
-from ._errors import SparsewireError, TransientError
+from ._errors import HostLostError, SparsewireError, TransientError
 
 _EXIT_SECONDS = 15
-_ERRORS: dict[str, type[Exception]] = {"setting": ValueError, "transient": TransientError}
+_ERRORS: dict[str, type[Exception]] = {"setting": ValueError, "transient": TransientError, "host": HostLostError}
 _running: weakref.WeakSet[Agent] = weakref.WeakSet()
 
 
@@ -85,7 +86,7 @@ class Agent:
     def receive(self) -> Any:
         try:
             while not self._answer.endswith(b"\n"):
-                if not self._poll.poll(1000 * self.deadline):
+                if not self._poll.poll(None if math.isinf(self.deadline) else 1000 * self.deadline):
                     self._process.kill()
                     raise TransientError(f"the Sparsewire agent gave no answer in {self.deadline:.0f} s")
                 if not (data := os.read(self._answers.fileno(), 1 << 16)):

@@ -9,6 +9,10 @@ class TransientError(SparsewireError):
     """A server or the agent is out of reach, or the worker was displaced. Another attempt may succeed."""
 
 
+class HostLostError(SparsewireError):
+    """The executor that ran a shard has gone. Another job can go on from the last checkpoint."""
+
+
 class WorkerError(SparsewireError):
     """A worker of a Spark job failed. The first line is its own exception, and its traceback follows."""
 

@@ -41,8 +41,8 @@ class Job:
             ...                 # hand job.ticket to the workers and wait for them
             job.pull(model)
 
-    `model` is a torch.nn.Module or a dict of NumPy arrays, and gives the initial values. A setting left at None takes
-    its default; docs/python.md lists them. A bad one raises ValueError.
+    `model` is a torch.nn.Module, a Keras model or a dict of NumPy arrays, and gives the initial values. A setting
+    left at None takes its default; docs/python.md lists them. A bad one raises ValueError.
 
     Without `servers`, the job starts private ones. They end when it is closed or this process dies.
 
@@ -59,6 +59,8 @@ class Job:
         period: int | None = None,
         density: float | None = None,
         staleness: int | None = None,
+        batch_size: int | None = None,
+        balance: str | None = None,
         shards: int | None = None,
         servers: Sequence[str] | None = None,
         patience: int | None = None,
@@ -77,7 +79,7 @@ class Job:
             self._agent.deadline = self._agent.call("check", **request)["timeout"] + GRACE_SECONDS
             adapter.bind(self._agent.staging)
             adapter.store()
-            created = self._agent.call("create", layout=adapter.layout, **request)
+            created = self._create({"layout": adapter.layout, **request})
         except BaseException:
             self._agent.close()
             raise
@@ -85,6 +87,9 @@ class Job:
         self.ticket = Ticket(**created["ticket"])
         #: The steps in the checkpoint that the job goes on from, or 0.
         self.resumed_steps: int = created["steps"]
+
+    def _create(self, request: dict[str, Any]) -> Any:
+        return self._agent.call("create", **request)
 
     def __enter__(self) -> Job:
         return self
@@ -102,7 +107,7 @@ class Job:
     @property
     def summary(self) -> Summary:
         """The job's figures so far, or its last ones once it is closed."""
-        return self._final or Summary._from_dict(self._status(detail=True))
+        return self._final or Summary._from_status(self._status(detail=True))
 
     def _status(self, *, detail: bool = False) -> dict[str, Any]:
         status: dict[str, Any] = self._agent.call("status", detail=detail)

@@ -15,8 +15,8 @@ def request(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the arguments of the agent's `check` and `create`."""
     plain = {name: _plain(name, value) for name, value in settings.items() if value is not None}
     servers, host, port = plain.pop("servers", []), plain.pop("host", None), plain.pop("port", 0)
-    if not isinstance(folder := plain.pop("checkpoint_dir", ""), str) or "://" in folder:
-        raise ValueError(f"checkpoint_dir must be a path on the driver's file system, got {folder!r}")
+    if not isinstance(folder := plain.pop("checkpoint_dir", ""), str):
+        raise ValueError(f"checkpoint_dir must be a path, or an hdfs:// or s3:// location, got {folder!r}")
     if not isinstance(servers, list) or not all(isinstance(server, str) for server in servers):
         raise ValueError(f'servers must be a list of "host:port" strings, got {servers!r}')
     ports = port if isinstance(port, list) else [port, port]
@@ -25,7 +25,13 @@ def request(settings: Mapping[str, Any]) -> dict[str, Any]:
     if host is not None and not (isinstance(host, str) and host):
         raise ValueError(f"host must be a name or an address, got {host!r}")
     address = {"host": host} if host else _driver_address()
-    return {"settings": plain, "servers": servers, "address": {**address, "ports": ports}, "checkpoint_dir": folder}
+    return {
+        "settings": plain,
+        "servers": servers,
+        "address": {**address, "ports": ports},
+        "checkpoint_dir": folder,
+        "hadoop": _hadoop() if "://" in folder else {},
+    }
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -39,10 +45,23 @@ def _plain(name: str, value: Any) -> Any:
         raise ValueError(f"{name} cannot be {value!r}") from None
 
 
+def _spark_context() -> Any:
+    return getattr(getattr(sys.modules.get("pyspark"), "SparkContext", None), "_active_spark_context", None)
+
+
+def _hadoop() -> dict[str, Any]:
+    """Returns what Spark knows of HDFS and S3. It may hold keys, and goes only down the agent's pipe."""
+    if (context := _spark_context()) is None:
+        return {}
+    session = sys.modules["pyspark.sql"].SparkSession.getActiveSession()
+    conf = session._jsparkSession.sessionState().newHadoopConf() if session else context._jsc.hadoopConfiguration()
+    found = conf.getValByRegex(r"^(fs\.defaultFS|fs\.s3a\.|dfs\.|hadoop\.security\.authentication)")
+    return {"conf": dict(found), "user": context.sparkUser()}
+
+
 def _driver_address() -> dict[str, str]:
     """Executors can reach the address at which they reach Spark's driver. Without Spark, stay on this machine."""
-    context = getattr(getattr(sys.modules.get("pyspark"), "SparkContext", None), "_active_spark_context", None)
-    if context is None:
+    if (context := _spark_context()) is None:
         return {"host": "127.0.0.1"}
     conf = context.getConf()
     return {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -17,6 +18,8 @@ class Summary:
     dense_bytes: int = 0
     #: The owner's own traffic with the servers. With private servers it does not leave the host.
     driver_bytes: int = 0
+    #: What Spark shuffled to bring the workers their rows.
+    shuffle_bytes: int = 0
     seconds: float = 0.0
     exchanges: int = 0
     steps: int = 0
@@ -35,6 +38,10 @@ class Summary:
     history: list[dict[str, Any]] = field(default_factory=list, repr=False)
     #: bytes_up and bytes_down of each tensor, without framing.
     tensors: dict[str, dict[str, int]] = field(default_factory=dict, repr=False)
+    #: For each worker: the passes that it made over its rows, or None if it did not say how many it has.
+    passes: list[float | None] = field(default_factory=list, repr=False)
+    #: For each worker: [seconds, batch size] whenever that changed.
+    batch_sizes: list[list[list[float]]] = field(default_factory=list, repr=False)
 
     @property
     def reduction(self) -> float:
@@ -44,3 +51,12 @@ class Summary:
     @classmethod
     def _from_dict(cls, values: Mapping[str, Any]) -> Summary:
         return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+
+    @classmethod
+    def _from_status(cls, status: Mapping[str, Any]) -> Summary:
+        paces = {pace["rank"]: pace for pace in status.get("paces", [])}
+        ranks = [paces.get(rank, {}) for rank in range(1 + max(paces, default=-1))]
+        passes = [pace["samples"] / pace["rows"] if pace.get("rows") else None for pace in ranks]
+        runs = [itertools.groupby(pace.get("timings", []), lambda timing: timing["batch"]) for pace in ranks]
+        sizes = [[[next(timings)["seconds"], size] for size, timings in run] for run in runs]
+        return cls._from_dict({**status, "passes": passes, "batch_sizes": sizes})

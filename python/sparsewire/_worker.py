@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +12,7 @@ from ._adapter import adapt
 from ._agent import Agent
 from ._errors import SparsewireError
 from ._job import GRACE_SECONDS, Ticket
-
-_LARGEST = 1e30  # of the figures that a report can carry
+from ._tally import LARGEST, Tally
 
 
 class Worker:
@@ -31,7 +31,9 @@ class Worker:
 
     `rank` is from 0 to the job's `workers` - 1. A worker displaces an earlier one of its rank, unless that one's
     `attempt` is higher. `wait_for` holds the start until so many ranks have joined, for at most `wait_seconds`.
-    `planned_steps` tells progress displays how long this worker will train.
+
+    In a job with a `batch_size`, draw each batch at `worker.batch_size`, which follows this worker's speed. After
+    `plan`, train while there are `samples_left`, and all workers end together.
 
     While a server is out of reach, steps go on and only the end of an epoch waits. Any method raises
     SparsewireError if that lasts for the job's `timeout`, if the
@@ -47,7 +49,6 @@ class Worker:
         attempt: int = 0,
         wait_for: int = 1,
         wait_seconds: float = 30.0,
-        planned_steps: int = 0,
     ) -> None:
         if not isinstance(ticket, Ticket):
             raise TypeError(f"ticket must be a Job's ticket, got {type(ticket).__name__}")
@@ -60,7 +61,9 @@ class Worker:
             "quorum": min(operator.index(wait_for), ticket.settings["workers"]),
             "quorum_wait": float(wait_seconds),
         }
-        self._tally = _Tally(operator.index(planned_steps))
+        self._tally = Tally()
+        self._nominal: int = ticket.settings["batch_size"]
+        self._quota, self._most = 0, math.inf
         self._exchanging = self._closed = False
         self._adapter = adapt(model)
         self._agent = Agent(self._adapter.size)
@@ -72,13 +75,18 @@ class Worker:
             self._adapter.load()
         self._period: int = state["period"]
         self._lockstep: bool = state["lockstep"]
-        #: The steps and epochs of this rank, those of earlier attempts included.
+        #: The steps, samples and epochs of this rank, those of earlier attempts included.
         self.steps: int = state["steps"]
+        self.samples: int = state["samples"]
         self.epochs: int = state["epochs"]
-        #: Those of its steps that belong to the epoch it is in.
+        #: Those that belong to the epoch it is in.
         self.epoch_steps: int = state["epoch_steps"]
+        self.epoch_samples: int = state["epoch_samples"]
+        #: The rows to put in the next batch. None if the job has no `batch_size`.
+        self.batch_size: int | None = None
         #: Set once the job's `patience` has run out.
-        self.should_stop: bool = state["stop"]
+        self.should_stop = False
+        self._hear(state)
 
     def __enter__(self) -> Worker:
         return self
@@ -89,17 +97,55 @@ class Worker:
         else:
             self._abandon()
 
+    def plan(self, samples: int, rows: int = 0) -> None:
+        """Says that this rank means to train on so many `samples` in all, drawn from so many `rows`.
+
+        The job may move samples between ranks, but leaves each enough for one pass over its rows.
+        """
+        samples, rows = operator.index(samples), operator.index(rows)
+        if not 0 <= min(samples, rows) <= max(samples, rows) <= 1 << 40:
+            raise ValueError(f"samples and rows must be from 0 to 2**40, got {samples} and {rows}")
+        self._quota = self._quota or samples  # an earlier attempt's quota stands
+        self._tally.notes |= {"planned": self._quota, "rows": rows}
+
+    @property
+    def samples_left(self) -> int:
+        """What is left of this rank's quota, after `plan`."""
+        return max(0, self._quota - self.samples)
+
+    @property
+    def progress(self) -> float:
+        """How far training is, from 0 to 1, for a learning-rate schedule. Workers in waves each get their own part."""
+        first, last = self._stretch
+        return first + (last - first) * min(1, self.samples / self._quota) if self._quota else first
+
+    def shrink_batch(self) -> bool:
+        """Call when a batch ran out of memory. Returns False if it had not been enlarged, and so cannot shrink."""
+        if self.batch_size is None or self.batch_size <= self._nominal:
+            return False
+        self._tally.notes["too_large"] = self.batch_size
+        self._most = self.batch_size = max(self._nominal, self.batch_size * 3 // 4)
+        self._tally.stop_clock()
+        return True
+
     def step(self, loss: Any = None, samples: int = 0) -> None:
-        """Call after each optimizer step. `loss`, a number or a tensor, and `samples` serve the job's figures."""
+        """Call after each optimizer step. `loss` is a number or a tensor, and `samples` is by default `batch_size`."""
         self._check_open()
-        self.steps += 1
-        self.epoch_steps += 1
-        self._tally.add(loss, samples)
-        if self._tally.steps >= self._period:
+        size = self.batch_size
+        samples = operator.index(samples) or size or 0
+        self.steps, self.epoch_steps = self.steps + 1, self.epoch_steps + 1
+        self.samples, self.epoch_samples = self.samples + samples, self.epoch_samples + samples
+        due = self._tally.steps + 1 >= self._period
+        self._tally.add(loss, samples, whole=size in (None, samples), due=due)
+        if due:
             self._collect(may_skip=not self._lockstep)
             self._exchange()
         elif self._exchanging and self._agent.has_answer():
             self._collect()
+        if self.batch_size == size:
+            self._tally.start_clock()
+        else:
+            self._tally.stop_clock()
 
     def end_epoch(self, validation_loss: float | None = None, validation_weight: float = 1.0) -> None:
         """Adds to the job's history, and exchanges. The workers' validation losses are averaged by their weights."""
@@ -107,10 +153,11 @@ class Worker:
         end = {}
         if validation_loss is not None:
             end = {"validation_loss": float(validation_loss), "validation_weight": float(validation_weight)}
-            if not abs(end["validation_loss"]) <= _LARGEST:
+            if not abs(end["validation_loss"]) <= LARGEST:
                 raise SparsewireError(f"worker {self._rank} has the validation loss {validation_loss}")
-        self.epochs, self.epoch_steps = self.epochs + 1, 0
+        self.epochs, self.epoch_steps, self.epoch_samples = self.epochs + 1, 0, 0
         self._exchange(epoch_end=end)
+        self._tally.stop_clock()
 
     @contextlib.contextmanager
     def center(self) -> Iterator[None]:
@@ -126,6 +173,7 @@ class Worker:
         finally:
             self._agent.staging[:] = own
             self._adapter.load(buffers=False)
+            self._tally.stop_clock()
 
     def close(self) -> None:
         """Hands over what has not been sent yet, and leaves the job."""
@@ -153,9 +201,16 @@ class Worker:
         with self._closing_on_error():
             if not self._agent.has_answer():
                 self._agent.send("hurry", may_skip=may_skip)
-            self.should_stop = self._agent.receive()["stop"]
+            self._hear(self._agent.receive())
             self._adapter.add()
         self._exchanging = False
+
+    def _hear(self, news: dict[str, Any]) -> None:
+        self.should_stop = news["stop"]
+        self._quota = news.get("quota", self._quota)
+        self._stretch: tuple[float, float] = news.get("from", 0.0), news["to"]
+        if "batch" in news:
+            self.batch_size = min(news["batch"], self._most)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -172,26 +227,3 @@ class Worker:
         except BaseException:
             self._abandon()
             raise
-
-
-class _Tally:
-    """The work since the last push. A tensor's loss stays on its device until then, so steps need not wait for it."""
-
-    def __init__(self, planned: int) -> None:
-        self._planned = planned
-        self.steps = self._samples = 0
-        self._losses: list[Any] = []
-
-    def add(self, loss: Any, samples: int) -> None:
-        self.steps += 1
-        self._samples += operator.index(samples)
-        if loss is not None:
-            self._losses.append(loss.detach() if hasattr(loss, "detach") else loss)
-
-    def take(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"steps": self.steps, "samples": self._samples, "planned": self._planned}
-        if self._losses and abs(loss := sum(map(float, self._losses)) / len(self._losses)) <= _LARGEST:
-            report["loss"] = loss
-        self.steps = self._samples = self._planned = 0
-        self._losses.clear()
-        return report

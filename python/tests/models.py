@@ -20,6 +20,7 @@ def estimator(**settings):
         "epochs": 6,
         "num_workers": 2,
         "verbose": False,
+        "balance": "off",  # so that counts of samples are exact
     }
     return sw.TorchEstimator(**defaults | settings)
 

@@ -103,3 +103,17 @@ def test_the_resnet_has_a_million_weights_and_the_transformer_cannot_see_ahead()
 def test_kernels_reports_every_column():
     finished = bench("kernels --parameters 300000")
     assert re.fullmatch(r"300000 .* ms +[\d.]+x +[\d.]+x", finished.stdout.splitlines()[-1])
+
+
+def test_slowed_workers_are_balanced_and_plotted(tmp_path):
+    methods = "--method follow:staleness=0,balance=off --method follow:staleness=0"
+    result, _ = measure(
+        f"--workers 2 --speeds 1,6 --batch-size 128 --steps 400 --marks 2 {methods} --report", tmp_path / "page.html"
+    )
+    (off, _), (slow, fast) = (
+        [[t["batch"] for t in pace["timings"]] for pace in run["paces"]] for run in result["runs"]
+    )
+    assert set(off) == {128}
+    assert min(slow) < 128 < max(fast)
+    page = (tmp_path / "page.html").read_text()
+    assert (page.count("<svg"), page.count(">worker 1<")) == (6, 4)

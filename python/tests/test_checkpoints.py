@@ -72,5 +72,5 @@ def test_a_folder_that_is_not_this_jobs_is_refused(tmp_path):
         sw.Job({"w": np.zeros(3)}, checkpoint_dir=tmp_path)
     with sw.Job(zeros(), checkpoint_dir=tmp_path), pytest.raises(ValueError, match="in use by another process"):
         sw.Job(zeros(), checkpoint_dir=tmp_path)
-    with pytest.raises(ValueError, match="checkpoint_dir must be a path"):
-        sw.Job(zeros(), checkpoint_dir="hdfs:///run")
+    with pytest.raises(ValueError, match="is not a local path, hdfs:// or s3://"):
+        sw.Job(zeros(), checkpoint_dir="gs://bucket/run")

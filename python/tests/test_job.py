@@ -207,4 +207,4 @@ def test_importing_needs_numpy_alone():
         sparsewire.TorchEstimator
     """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
-    assert "sparsewire.TorchEstimator needs torch" in result.stderr.splitlines()[-1]
+    assert "install Sparsewire with the extras [spark,torch]" in result.stderr.splitlines()[-1]

@@ -5,10 +5,9 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 import pytest
-import torch
 
 from sparsewire.spark import cache
-from sparsewire.spark.batches import shuffled, steps_per_epoch
+from sparsewire.spark.batches import RowStream
 from sparsewire.spark.columns import Source
 from sparsewire.spark.resources import choose_device
 
@@ -22,30 +21,45 @@ def filled(rows, width=1):
     return closing(result)
 
 
-def epoch(rows, batch_size, seed):
-    return (ids[:, 0] for (ids,) in shuffled(rows, [Source("c0", "feature")], batch_size, np.random.default_rng(seed)))
+def stream(rows, seed=0, start=0):
+    return RowStream(rows, [Source("c0", "feature")], [seed], start)
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 16, 17, 18, 33, 2500])
+def ids(rows, size):
+    return list(rows.take(size)[0][:, 0])
+
+
+@pytest.mark.parametrize("count", [1, 2, 16, 17, 18, 33, 2500])
 @pytest.mark.parametrize("batch_size", [1, 16])
-def test_an_epoch_has_every_row_once_and_no_lone_last_row(count, batch_size, monkeypatch):
+def test_a_pass_has_every_row_once_and_no_lone_last_row(count, batch_size, monkeypatch):
     monkeypatch.setattr(cache, "CHUNK_BYTES", 100)
     monkeypatch.setattr(cache, "WINDOW_BYTES", 150)
     with filled(count) as rows:
-        batches = list(epoch(rows, batch_size, 0))
+        batches, source = [], stream(rows)
+        while sum(map(len, batches)) < count:
+            batches.append(ids(source, batch_size))
     assert sorted(i for batch in batches for i in batch) == list(range(count))
-    assert len(batches) == steps_per_epoch(count, batch_size)
     assert all(min(2, count, batch_size) <= len(batch) <= batch_size + 1 for batch in batches)
+
+
+def test_the_order_depends_on_neither_the_batch_size_nor_a_restart(monkeypatch):
+    monkeypatch.setattr(cache, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(cache, "WINDOW_BYTES", 300)
+    with filled(100) as rows:
+        steady, resumed = stream(rows), stream(rows, start=140)
+        order = [i for _ in range(30) for i in ids(steady, 10)]
+        assert [i for size in (3, 57, 100) for i in ids(resumed, size)] == order[140:]
+    assert order[:100] != order[100:200]
 
 
 def test_a_partition_larger_than_the_window_is_mixed_without_being_held(monkeypatch):
     monkeypatch.setattr(cache, "CHUNK_BYTES", 32 << 10)
     monkeypatch.setattr(cache, "WINDOW_BYTES", 1 << 20)
     with filled(40_000, width=100) as rows:  # 32 MB
-        first, other = next(epoch(rows, 64, 0)), next(epoch(rows, 64, 1))
+        first, other = ids(stream(rows, 0), 64), ids(stream(rows, 1), 64)
         largest = max(window.nbytes for window in rows.windows(np.random.default_rng(0)))
     assert largest < 1.1 * (1 << 20)
-    assert first.min() < 10_000 < 30_000 < first.max()
+    assert min(first) < 10_000 < 30_000 < max(first)
     assert set(first) != set(other)
 
 
@@ -60,4 +74,4 @@ def test_a_partition_larger_than_the_window_is_mixed_without_being_held(monkeypa
     ],
 )
 def test_the_gpu_is_the_one_spark_assigned(setting, assigned, visible, want):
-    assert choose_device(setting, assigned, visible) == torch.device(want)
+    assert choose_device(setting, assigned, visible) == want

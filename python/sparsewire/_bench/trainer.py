@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+import statistics
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,10 @@ class Trainer:
         self._workers: int = order["workers"]
         self._dir = Path(order["dir"])
         self._workload = workloads.load(order["workload"], order["data"])
+        self._batch_size: int = order["batch_size"] or self._workload.batch_size
+        rows = len(self._workload.train[0])
+        self._first = rows * self._rank // self._workers
+        self._end = max(self._first + 1, rows * (self._rank + 1) // self._workers)
         self._runs = 0
         return {}
 
@@ -54,7 +60,21 @@ class Trainer:
         self._adapter.bind(self._flat)
         if self._rank == 0:
             self._write_mark(0)
-        return {"layout": self._adapter.layout}
+        return {"layout": self._adapter.layout, "batch_size": self._batch_size}
+
+    def time(self, order: Order) -> dict[str, Any]:
+        seconds = timeit.repeat(lambda: self._step(self._module, order["batch_size"], 1), repeat=41, number=1)
+        return {"step_seconds": statistics.median(seconds)}
+
+    def _step(self, module: torch.nn.Module, size: int, factor: float) -> torch.Tensor:
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * factor
+        (x, y), rows = self._workload.train, torch.randint(self._first, self._end, (size,), generator=self._rows)
+        self._optimizer.zero_grad()
+        loss = self._workload.loss_fn(module(x[rows]), y[rows])
+        loss.backward()
+        self._optimizer.step()
+        return loss
 
     def train(self, order: Order) -> dict[str, Any]:
         with contextlib.ExitStack() as stack:
@@ -66,30 +86,33 @@ class Trainer:
             elif order["method"] != "solo":
                 store = self._dir / f"store-{self._runs}"
                 module = stack.enter_context(peers.ddp(order["method"], module, store, self._rank, self._workers))
-            return self._take_steps(module, worker, order["steps"], order["marks"])
+            return self._take_steps(module, worker, order)
 
-    def _take_steps(self, module: torch.nn.Module, worker: Worker | None, steps: int, marks: int) -> dict[str, Any]:
-        (x, y), size = self._workload.train, self._workload.batch_size
-        first, end = len(x) * self._rank // self._workers, len(x) * (self._rank + 1) // self._workers
+    def _take_steps(self, module: torch.nn.Module, worker: Worker | None, order: Order) -> dict[str, Any]:
+        nominal = self._batch_size
         received = peers.bytes_received if module is not self._module else lambda: 0
+        done, left, marked, brake = 0, order["steps"] * nominal, 0, _Brake()
+        if worker:
+            worker.plan(left, self._end - self._first)
         start, stalled = time.perf_counter(), 0.0
-        for step in range(steps):
-            for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-                group["lr"] = rate * min(1, 2 * (1 - step / steps))
-            rows = torch.randint(first, max(end, first + 1), (size,), generator=self._rows)
-            self._optimizer.zero_grad()
-            loss = self._workload.loss_fn(module(x[rows]), y[rows])
-            loss.backward()
-            self._optimizer.step()
+        while left:
+            size, share = (worker and worker.batch_size) or nominal, done / (done + left)
+            factor = min(1, 2 * (1 - share)) * (size / nominal) ** order["scaling"]
+            size, cost = min(size, max(2, left)), order["brakes"][share >= 0.5]
+            with brake.lasting(cost["fixed"] + cost["per_sample"] * size):
+                loss = self._step(module, size, factor)
+            done, left = done + size, max(0, left - size)
             if worker:
                 before = time.perf_counter()
                 worker.step(loss, size)
-                stalled += time.perf_counter() - before
-            if self._rank == 0 and (mark := (step + 1) * marks // steps) > step * marks // steps:
+                left, stalled = worker.samples_left, stalled + time.perf_counter() - before
+            while self._rank == 0 and marked < done * order["marks"] // (done + left):
+                marked += 1
                 if not worker:
-                    self._write_mark(mark)
-                self._answer(mark=mark, received=received())
-        return {"stall": stalled / (time.perf_counter() - start), "received": received()}
+                    self._write_mark(marked)
+                self._answer(mark=marked, received=received())
+        took = time.perf_counter() - start
+        return {"stall": stalled / took, "speed": done / (took - stalled), "received": received()}
 
     @torch.no_grad()
     def evaluate(self, order: Order) -> dict[str, Any]:
@@ -113,6 +136,22 @@ class Trainer:
     def _write_mark(self, mark: int) -> None:
         self._adapter.store()
         self._flat.astype("<f4", copy=False).tofile(self._dir / f"mark-{mark}")
+
+
+class _Brake:
+    """Stands in for a slower machine."""
+
+    def __init__(self) -> None:
+        self._owed = 0.0  # a sleep that runs over shortens the next
+
+    @contextlib.contextmanager
+    def lasting(self, seconds: float) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        if seconds:
+            self._owed += seconds
+            time.sleep(max(0, self._owed - (time.perf_counter() - began)))
+            self._owed -= time.perf_counter() - began
 
 
 @contextlib.contextmanager

@@ -1,1 +1,8 @@
-"""The pyspark.ml stages. Import them from `sparsewire`; these modules are not public."""
+"""The pyspark.ml stages. `pytorch` and `tfkeras` hold all that depends on a framework."""
+
+import sys
+
+from .. import _binary
+
+if _binary.archive():  # last, so that a cluster's own copies are preferred
+    sys.path.append(str(_binary.unpacked() / _binary.VENDOR))

@@ -1,22 +1,24 @@
-"""Runs the workers' Spark job, watches it, and words its failure."""
+"""Runs the workers' Spark job, and watches it."""
 
 from __future__ import annotations
 
+import functools
 import json
-import re
-import threading
 import time
 import warnings
 from contextlib import closing
 from typing import Any
 
-from pyspark import SparkContext
 from pyspark.sql import DataFrame
 
 from .._errors import DataError, SparsewireError, TransientError, WorkerError
 from .._job import Job
 from . import task
+from .callbacks import Audience
 from .progress import ProgressBar
+from .query import Query
+from .session import Session
+from .shipping import Shipment
 from .training import Plan
 
 _POLL_SECONDS = 0.25
@@ -25,95 +27,56 @@ _GRACE_SECONDS = 3
 _MOST_KILLS = 2  # for each worker of the job
 
 
-def run_workers(rows: DataFrame, job: Job, plan: Plan, *, verbose: bool) -> list[dict[str, Any]]:
-    """Returns each worker's result."""
-    context, tag = rows.sparkSession.sparkContext, plan.ticket.job
-
-    def sparsewire_train(batches: Any) -> Any:  # the name that Spark's UI shows
-        return task.run(plan, batches)
-
-    with closing(ProgressBar(plan.ticket.settings["workers"], shown=verbose)) as bar:
-        watcher = _Watcher(job, bar, context)
-        watcher.start()
-        context.addJobTag(tag)
+def run_workers(
+    session: Session, shipment: Shipment, rows: DataFrame, job: Job, plan: Plan, audience: Audience, *, verbose: bool
+) -> tuple[list[dict[str, Any]], int]:
+    """Returns each worker's result, and the bytes that Spark shuffled to bring them their rows."""
+    tasks = rows.mapInArrow(shipment.task("sparsewire_train", functools.partial(task.run, plan)), task.RESULT_SCHEMA)
+    with closing(ProgressBar(plan.ticket.settings["workers"], shown=verbose)) as bar, Query(session, tasks) as query:
+        watcher = _Watcher(session, job, bar, audience)
         try:
-            results = rows.mapInArrow(sparsewire_train, task.RESULT_SCHEMA).collect()
-        except Exception as error:
-            raise watcher.finish() or WorkerError(f"{_root_cause(str(error))}\n\nSpark reported:\n{error}") from None
-        except BaseException:
-            context.cancelJobsWithTag(tag)
-            watcher.finish()
+            while not query.wait(_POLL_SECONDS):
+                watcher.look()
+            watcher.look()
+        except SparsewireError:
+            query.wait(_GRACE_SECONDS)
             raise
-        finally:
-            context.removeJobTag(tag)
-        if failure := watcher.finish():
-            raise failure
-    return [json.loads(row.result) for row in results]
+        return [json.loads(row.result) for row in query.rows(WorkerError)], session.shuffle_bytes(tasks, query.tag)
 
 
-class _Watcher(threading.Thread):
-    """Shows the job's progress, has stuck tasks retried, and cancels the tasks once it has failed."""
+class _Watcher:
+    """Shows the job's progress, has stuck tasks retried, and raises the job's failure."""
 
-    def __init__(self, job: Job, bar: ProgressBar, context: SparkContext) -> None:
-        super().__init__(name="sparsewire-watcher", daemon=True)
-        self._job, self._bar, self._context = job, bar, context
+    def __init__(self, session: Session, job: Job, bar: ProgressBar, audience: Audience) -> None:
+        self._session, self._job, self._bar, self._audience = session, job, bar, audience
         self._timeout: float = job.ticket.settings["timeout"]
         self._heard = time.monotonic()
         self._killed: set[int] = set()  # task attempts
-        self._done = threading.Event()
-        self._failure: SparsewireError | None = None
 
-    def run(self) -> None:
-        while not self._done.wait(_POLL_SECONDS) and self._look():
-            pass
-        if not self._done.wait(_GRACE_SECONDS):
-            self._context.cancelJobsWithTag(self._job.ticket.job)
-
-    def finish(self) -> SparsewireError | None:
-        """Stops watching, and returns why the job failed, if it did."""
-        self._done.set()
-        self.join(self._job._agent.deadline)
-        if self._failure is None:
-            self._look()
-        return self._failure
-
-    def _look(self) -> bool:
+    def look(self) -> None:
         try:
             status = self._job._status()
-        except SparsewireError as error:
-            if not isinstance(error, TransientError) or time.monotonic() - self._heard > self._timeout:
-                self._failure = error
-            return self._failure is None
+            self._audience.follow(self._job, status)
+        except TransientError:
+            if time.monotonic() - self._heard > self._timeout:
+                raise
+            return
         self._heard = time.monotonic()
-        for worker in status["workers"] or []:
-            if (
-                worker["state"] == "expired"
-                and worker["silent"] > self._timeout
-                and worker["attempt"] not in self._killed
-            ):
-                self._retry(worker)
         self._bar.show(status)
         if reason := status.get("failure"):
             fault = reason.removeprefix(f"{DataError.__name__}: ")
-            self._failure = WorkerError(reason) if fault == reason else DataError(fault)
-        return self._failure is None
+            raise WorkerError(reason) if fault == reason else DataError(fault)
+        for worker in status["workers"] or []:
+            stuck = worker["state"] == "expired" and worker["silent"] > self._timeout
+            if stuck and worker["attempt"] not in self._killed:
+                self._retry(worker)
 
     def _retry(self, worker: dict[str, Any]) -> None:
         """Spark would wait for ever for a task that is frozen. It runs one that was killed again."""
         cause = f"worker {worker['rank']} on host {worker['host']} has been silent for {worker['silent']:.0f} s"
         self._killed.add(worker["attempt"])
         if len(self._killed) > _MOST_KILLS * self._job.ticket.settings["workers"]:
-            self._failure = WorkerError(f"{cause}, and retries have not helped; if it is only slow, raise timeout")
-            return
+            raise WorkerError(f"{cause}, and retries have not helped; if it is only slow, raise timeout")
+        if not self._session.kill_task(worker["attempt"], cause):
+            raise WorkerError(f"{cause}, and Spark Connect cannot restart a task; if it is only slow, raise timeout")
         warnings.warn(f"{cause}, so its task is restarted", RuntimeWarning, stacklevel=1)
-        self._context._jsc.sc().killTaskAttempt(worker["attempt"], True, cause)
-
-
-def _root_cause(report: str) -> str:
-    """Finds the line that matters among the frames of Spark's report."""
-    if python := re.findall(
-        r"^\s*(?:[a-z_][\w.]*\.)?([A-Z]\w*(?:Error|Exception): .+)$", report.split("\tat ")[0], re.M
-    ):
-        cause: str = python[-1]
-        return cause.rpartition("most recent failure: ")[2]
-    return report.strip().partition("\n")[0]

@@ -1,18 +1,15 @@
-"""The user's functions: packed for executors and saved stages, and used to build the module."""
+"""The user's functions: packed for executors and saved stages."""
 
 from __future__ import annotations
 
 import pickle
-import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import torch
 from pyspark import cloudpickle
 
 _LARGE_BYTES = 1 << 20
-_seeding = threading.Lock()  # CrossValidator fits in threads, and PyTorch has one generator
 
 
 def pack(functions: Mapping[str, Any]) -> dict[str, bytes]:
@@ -36,13 +33,3 @@ def pack(functions: Mapping[str, Any]) -> dict[str, bytes]:
 
 def unpack(packed: Mapping[str, bytes]) -> dict[str, Any]:
     return {name: pickle.loads(data) for name, data in packed.items()}
-
-
-def build_module(model_fn: Callable[[], Any], seed: int) -> torch.nn.Module:
-    """One seed gives the driver and the workers the same initial weights, so that none need travel."""
-    with _seeding, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        module = model_fn()
-    if not isinstance(module, torch.nn.Module):
-        raise ValueError(f"model_fn must return a torch.nn.Module, got {type(module).__name__}")
-    return module

@@ -1,13 +1,12 @@
-"""The fitted model: applies a PyTorch module to a DataFrame."""
+"""What the fitted models of all frameworks share."""
 
 from __future__ import annotations
 
 import dataclasses
+from abc import abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import safetensors.torch
-import torch
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import Column, DataFrame
@@ -15,20 +14,20 @@ from pyspark.sql import functions as F
 
 from .._errors import DataError
 from .._summary import Summary
-from . import columns, functions, inference
+from . import columns, inference
+from .framework import Framework
 from .params import StageParams
 from .persistence import Persistent
 
 
-class TorchModel(Model, StageParams, Persistent):
-    """What `TorchEstimator.fit` returns.
+class FittedModel(Model, StageParams, Persistent):
+    """`transform` adds the model's output and a prediction. With ``on_bad_rows="skip"`` both are null for a bad row."""
 
-    `transform` adds the module's output and a prediction. With ``on_bad_rows="skip"`` both are null for a bad row.
-    """
+    _FRAMEWORK: ClassVar[type[Framework]]
 
-    def __init__(self, module: torch.nn.Module, summary: Summary, shapes: list[list[int]] | None = None) -> None:
+    def __init__(self, module: Any, summary: Summary, shapes: list[list[int]] | None = None) -> None:
         super().__init__()
-        #: The trained torch.nn.Module, in evaluation mode.
+        #: The trained model, as its framework knows it.
         self.module = module
         #: What training did and what it cost.
         self.summary = summary
@@ -36,7 +35,8 @@ class TorchModel(Model, StageParams, Persistent):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         settings = self._settings()
-        derive = {"output_col": lambda output: output, "prediction_col": _prediction, "probability_col": _probability}
+        probability = _as_probability if self._gives_probabilities() else _softmax
+        derive = {"output_col": lambda output: output, "prediction_col": _prediction, "probability_col": probability}
         added = {settings[setting]: f for setting, f in derive.items() if settings[setting] is not None}
         taken = {name.lower() for name in dataset.columns}
         for setting in derive:
@@ -44,7 +44,7 @@ class TorchModel(Model, StageParams, Persistent):
                 raise DataError(
                     f'column "{settings[setting]}" exists already: drop it, or set {setting} to another name'
                 )
-        output = inference.output(self.module, dataset, settings, self._shapes)
+        output = inference.output(self._FRAMEWORK, self.module, dataset, settings, self._shapes)
         scratch = f"{self.uid}_output"
         outputs = [f(columns.quoted(scratch)).alias(name) for name, f in added.items()]
         return dataset.withColumn(scratch, output).select("*", *outputs).drop(scratch)
@@ -52,22 +52,33 @@ class TorchModel(Model, StageParams, Persistent):
     def _state(self) -> dict[str, Any]:
         return {"summary": dataclasses.asdict(self.summary), "shapes": self._shapes}
 
-    def _save_weights(self, path: Path) -> None:
-        safetensors.torch.save_model(self.module, str(path))
+    def _gives_probabilities(self) -> bool:
+        return False
+
+    @abstractmethod
+    def _load_weights(self, path: Path) -> None: ...
 
     @classmethod
-    def _restore(cls, settings: dict[str, Any], state: dict[str, Any], weights: Path | None) -> TorchModel:
-        module = functions.build_module(settings["model_fn"], 0)
-        safetensors.torch.load_model(module, str(weights))
-        return cls(module.eval(), Summary._from_dict(state["summary"]), state["shapes"])
+    def _restore(cls, settings: dict[str, Any], state: dict[str, Any], weights: Path | None) -> FittedModel:
+        assert weights is not None
+        module = cls._FRAMEWORK.build(settings["model_fn"], 0)
+        stage = cls(module, Summary._from_dict(state["summary"]), state["shapes"])
+        stage._load_weights(weights)
+        return stage
 
 
 def _prediction(output: Column) -> Column:
-    argmax = F.array_position(output, F.array_max(output)) - 1
+    argmax = F.call_function("array_position", output, F.array_max(output)) - 1  # as Spark 3.5 takes a column
     return F.when(F.size(output) == 1, output[0].cast("double")).otherwise(argmax.cast("double"))
 
 
-def _probability(output: Column) -> Column:
+def _as_probability(output: Column) -> Column:
+    """A single output is the probability of the second of two classes."""
+    both = F.when(F.size(output) == 1, F.array(1 - output[0], output[0])).otherwise(output)
+    return F.when(output.isNotNull(), array_to_vector(both))
+
+
+def _softmax(output: Column) -> Column:
     """A single output is the logit of the second of two classes."""
     logits = F.when(F.size(output) == 1, F.array(F.lit(0.0).cast("float"), output[0])).otherwise(output)
     top = F.array_max(logits)

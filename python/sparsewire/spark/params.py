@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import numbers
 import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from pyspark.ml.param import Param, Params
 
+from .callbacks import Callback
 from .training import SCHEDULES
 
 Self = TypeVar("Self", bound="StageParams")
@@ -23,6 +24,8 @@ JOB_SETTINGS = (
     "density",
     "staleness",
     "shards",
+    "batch_size",
+    "balance",
     "servers",
     "patience",
     "timeout",
@@ -52,29 +55,41 @@ def _is_name(value: Any) -> bool:
 
 
 def _is_device(value: Any) -> bool:
-    try:
-        return isinstance(value, str) and bool(torch.device(value))
-    except RuntimeError:
-        return False
+    return isinstance(value, str) and bool(re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d+)?", value))
+
+
+def _is_model(value: Any) -> bool:
+    """A model is callable too, so it could pass for the function that builds one."""
+    return hasattr(value, "state_dict") or hasattr(value, "trainable_weights")
 
 
 _NAME = _is_name, "a column's name"
 _FUNCTION = callable, "a function"
 _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "model_fn": (lambda v: callable(v) and not isinstance(v, torch.nn.Module), "a function that builds the module"),
+    "model_fn": (
+        lambda v: callable(v) and (isinstance(v, type) or not _is_model(v)),
+        "a function that builds the module",
+    ),
     "features_col": (
         lambda v: _is_name(v) or (isinstance(v, list) and bool(v) and all(map(_is_name, v))),
         "a column's name or a list of names",
     ),
-    **dict.fromkeys(["decode_fn", "loss_fn", "optimizer_fn", "step_fn"], _FUNCTION),
+    **dict.fromkeys(["decode_fn", "optimizer_fn", "step_fn"], _FUNCTION),
+    "loss_fn": (lambda v: callable(v) or _is_name(v), "a function"),
     **dict.fromkeys(["label_col", "weight_col", "output_col", "prediction_col", "probability_col"], _NAME),
     "batch_size": _whole(1),
     "epochs": _whole(1, 100_000),
     "num_workers": _whole(1, 10_000),
     "seed": _whole(0),
     "on_bad_rows": (lambda v: v in ("error", "skip"), '"error" or "skip"'),
-    "device": (_is_device, 'a PyTorch device such as "cpu" or "cuda"'),
+    "device": (_is_device, 'a device such as "cpu" or "cuda"'),
     "verbose": (lambda v: isinstance(v, bool), "True or False"),
+    "shuffle": (lambda v: isinstance(v, bool) or v == "auto", '"auto", True or False'),
+    "shards_on": (lambda v: v in ("driver", "executors"), '"driver" or "executors"'),
+    "callbacks": (
+        lambda v: isinstance(v, list) and all(isinstance(callback, Callback) for callback in v),
+        "a list of sparsewire.Callback objects",
+    ),
     "validation": (
         lambda v: _is_name(v) or (isinstance(v, float) and 0 < v < 1),
         "a share of the rows between 0 and 1, or a boolean column's name",
@@ -84,13 +99,13 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
         f"a function or one of {', '.join(map(repr, SCHEDULES))}",
     ),
 }
-_REQUIRED = ("model_fn", "features_col", "batch_size", "epochs", "seed", "on_bad_rows", "optimizer_fn", "verbose")
+_REQUIRED = ("model_fn", "features_col", "batch_size", "epochs", "seed", "on_bad_rows", "verbose", "shuffle")
 
 
 class StageParams(Params):
     """What the estimator and the model share."""
 
-    model_fn = _param("builds the torch.nn.Module; takes no arguments")
+    model_fn = _param("builds the model; takes no arguments")
     features_col = _param("the input column, or a list of them")
     decode_fn = _param("turns a batch of values, one list for each input column, into the module's input")
     output_col = _param("the column for the module's output, as array<float>; None omits it")
@@ -145,6 +160,10 @@ class TrainingParams(StageParams):
     num_workers = _param("tasks that train; by default one for each free slot and partition, up to 16")
     seed = _param("fixes the initial weights, the validation share and the order of the rows")
     verbose = _param("show a progress bar on the driver")
+    callbacks = _param("Callback objects that follow the fit on the driver; they are not saved")
+    shuffle = _param('"auto" shuffles the rows if partitions differ in their labels or are too few; or True or False')
+    balance = _param('how batches follow the workers\' speeds: "off", "proportional", "minmax" or "auto"')
+    shards_on = _param('where private servers run: "driver", or "executors" in a task slot each')
     rule = _param('"follow", "pruned" or "easgd"')
     period = _param("steps between a worker's exchanges")
     density = _param("the share of the weights that each push carries")
@@ -153,7 +172,7 @@ class TrainingParams(StageParams):
     servers = _param("host:port of standing servers, instead of private ones")
     timeout = _param("seconds to wait for a server or for other workers")
     lease = _param("seconds that a worker may be silent before the others go on without it")
-    checkpoint_dir = _param("a folder on the driver for checkpoints; a fit goes on from the newest that it finds there")
+    checkpoint_dir = _param("a path on the driver, hdfs:// or s3://; a fit goes on from the newest checkpoint there")
     checkpoint_seconds = _param("the time between checkpoints")
     host = _param("the address at which executors reach private servers; by default spark.driver.host")
     port = _param("the port of private servers, or a (first, last) range; by default any that is free")
@@ -172,6 +191,6 @@ def _checked(name: str, value: Any) -> Any:
     if value is not None and name in _CHECKS:
         check, wanted = _CHECKS[name]
         if not check(value):
-            shown = f"a {type(value).__name__}" if isinstance(value, torch.nn.Module) else repr(value)
+            shown = f"a {type(value).__name__}" if _is_model(value) else repr(value)
             raise ValueError(f"{name} must be {wanted}, got {shown}")
     return value

@@ -1,7 +1,7 @@
 """Saves and loads stages, at any path that Spark's Hadoop configuration can reach.
 
 A stage is a folder. `metadata` is Spark's usual JSON, with one more key, "sparsewire": the format's version, the
-user's functions as base64 pickles, and the stage's own state. A model also has `weights.safetensors`.
+user's functions as base64 pickles, and the stage's own state. A model also has a file of weights.
 """
 
 from __future__ import annotations
@@ -9,20 +9,22 @@ from __future__ import annotations
 import base64
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLReader, MLWritable, MLWriter
-from pyspark.sql import SparkSession
 
 from .._errors import SparsewireError
 from . import functions
+from .session import Connect, session_of
 
 FORMAT_VERSION = 1
-_WEIGHTS = "weights.safetensors"
 
 
 class Persistent(MLReadable[Any], MLWritable):
     """A stage overrides the three hooks if it has more than its Params."""
+
+    #: The name of the file of weights.
+    _WEIGHTS: ClassVar[str] = "weights"
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -47,11 +49,19 @@ class _Writer(MLWriter):
         super().__init__()
         self._stage = stage
 
+    def _handleOverwrite(self, path: str) -> None:
+        if isinstance(session_of(self.sparkSession), Connect):  # which can delete a folder only by writing over it
+            self.sparkSession.createDataFrame([], "value string").write.mode("overwrite").text(path)
+        else:
+            super()._handleOverwrite(path)
+
     def saveImpl(self, path: str) -> None:
-        settings = {param.name: value for param, value in self._stage._paramMap.items()}
+        if isinstance(session_of(self.sparkSession), Connect) and not str(path).startswith("/"):
+            raise ValueError(f"Spark Connect saves only to an absolute path on its default file system, got {path!r}")
+        settings = {param.name: value for param, value in self._stage._paramMap.items() if param.name != "callbacks"}
         packed = functions.pack({name: value for name, value in settings.items() if callable(value)})
         with tempfile.TemporaryDirectory() as scratch:
-            weights = Path(scratch, _WEIGHTS)
+            weights = Path(scratch, self._stage._WEIGHTS)
             self._stage._save_weights(weights)
             ours = {
                 "format": FORMAT_VERSION,
@@ -61,10 +71,9 @@ class _Writer(MLWriter):
             }
             plain = {name: value for name, value in settings.items() if name not in packed}
             # First, because it refuses a path that is in use.
-            DefaultParamsWriter.saveMetadata(self._stage, path, self.sc, {"sparsewire": ours}, plain)
+            DefaultParamsWriter.saveMetadata(self._stage, path, _anchor(self), {"sparsewire": ours}, plain)
             if weights.exists():
-                filesystem, remote, local = _hadoop(self.sparkSession, path, weights)
-                filesystem.copyFromLocalFile(False, True, local, remote)
+                session_of(self.sparkSession).upload(weights, str(path))
 
 
 class _Reader(MLReader[Any]):
@@ -73,7 +82,7 @@ class _Reader(MLReader[Any]):
         self._cls = cls
 
     def load(self, path: str) -> Any:
-        metadata = DefaultParamsReader.loadMetadata(str(path), self.sc)
+        metadata = DefaultParamsReader.loadMetadata(str(path), _anchor(self))
         if metadata["class"].rpartition(".")[2] != self._cls.__name__ or "sparsewire" not in metadata:
             raise SparsewireError(f"{path} holds a {metadata['class']}, not a {self._cls.__name__}")
         ours = metadata["sparsewire"]
@@ -84,21 +93,14 @@ class _Reader(MLReader[Any]):
         packed = {name: base64.b64decode(text) for name, text in ours["functions"].items()}
         settings = metadata["paramMap"] | functions.unpack(packed)
         with tempfile.TemporaryDirectory() as scratch:
-            weights = Path(scratch, _WEIGHTS) if ours["weights"] else None
-            if weights:
-                filesystem, remote, local = _hadoop(self.sparkSession, str(path), weights)
-                if not filesystem.exists(remote):
-                    raise SparsewireError(f"{path} has no {_WEIGHTS}: it was not saved or copied whole")
-                filesystem.copyToLocalFile(False, remote, local, True)
+            weights = Path(scratch, self._cls._WEIGHTS) if ours["weights"] else None
+            if weights and not session_of(self.sparkSession).download(str(path), weights):
+                raise SparsewireError(f"{path} has no {weights.name}: it was not saved or copied whole")
             stage = self._cls._restore(settings, ours["state"], weights)
         stage._resetUid(metadata["uid"])
         return stage.setParams(**settings)
 
 
-def _hadoop(spark: SparkSession, folder: str, file: Path) -> tuple[Any, Any, Any]:
-    """Returns the folder's file system, and Hadoop's paths to the weights in it and to a local file."""
-    jvm: Any = spark._jvm
-    make_path = jvm.org.apache.hadoop.fs.Path
-    remote = make_path(folder, _WEIGHTS)
-    filesystem = remote.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
-    return filesystem, remote, make_path(str(file)).makeQualified(jvm.java.net.URI("file:///"), make_path("/"))
+def _anchor(user: MLReader[Any] | MLWriter) -> Any:
+    """Spark 3.5 reads and writes metadata through a context, and Spark Connect has only a session."""
+    return user.sparkSession if isinstance(session_of(user.sparkSession), Connect) else user.sc

@@ -31,8 +31,8 @@ class ProgressBar:
             return
         self._bar.set_postfix_str(self._text(status), refresh=False)
         # Workers that have yet to join will have about as much to do as the others.
-        self._bar.total = max(1, status["steps"], status["planned"] * self._workers // max(1, status["joined"]))
-        self._bar.update(status["steps"] - self._bar.n)
+        self._bar.total = max(1, status["samples"], status["planned"] * self._workers // max(1, status["joined"]))
+        self._bar.update(status["samples"] - self._bar.n)
 
     def close(self) -> None:
         self._bar.close()

@@ -15,7 +15,7 @@ from pyspark import TaskContext
 
 from .._agent import Agent
 from .._errors import DataError, SparsewireError, TransientError
-from . import resources
+from . import functions
 from .cache import RowCache
 from .rows import RowChecker, good_rows
 from .training import Plan, Trainer
@@ -48,7 +48,9 @@ def run(plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
 def _work(
     plan: Plan, batches: Iterable[pa.RecordBatch], checkers: Sequence[RowChecker], context: TaskContext
 ) -> dict[str, Any]:
-    device = resources.claim(plan.device)
+    # The model comes first, so that a missing package is named before a partition is read.
+    user = functions.unpack(plan.functions)
+    framework = plan.framework(user, [s for s in plan.sources if s.role != "validation"], plan.seed, plan.device)
     skipped = 0
     with closing(RowCache()) as training, closing(RowCache()) as validation:
         for batch in batches:
@@ -63,7 +65,8 @@ def _work(
             training.append(batch)
         training.seal()
         validation.seal()
-        trainer = Trainer(plan, context.partitionId(), device, whole_labels=all(c.whole for c in checkers))
+        learner = framework.learner(whole_labels=all(checker.whole for checker in checkers))
+        trainer = Trainer(plan, context.partitionId(), framework.model, learner, user["lr_schedule"])
         trainer.run(training, validation, context.taskAttemptId())
     shapes = [checker.shape for checker in checkers if checker.source.role == "feature"]
     return {"rows": training.rows, "validation_rows": validation.rows, "skipped": skipped, "shapes": shapes}

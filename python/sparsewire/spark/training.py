@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -10,15 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._job import Ticket
 from .._worker import Worker
-from . import functions
-from .batches import Batch, Collator, shuffled, steps_per_epoch
+from .batches import RowStream
 from .cache import RowCache
 from .columns import Source
-from .losses import Loss
+from .framework import Framework, Learner
 
 #: Each maps the share of training that is done to a factor on the learning rate.
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -33,6 +30,7 @@ class Plan:
     """All that a task is told. It holds no weights."""
 
     ticket: Ticket
+    framework: type[Framework]
     functions: dict[str, bytes]
     sources: Sequence[Source]
     batch_size: int
@@ -44,78 +42,67 @@ class Plan:
 
 
 class Trainer:
-    def __init__(self, plan: Plan, rank: int, device: torch.device, *, whole_labels: bool) -> None:
-        self._plan, self._rank = plan, rank
+    def __init__(self, plan: Plan, rank: int, model: Any, learner: Learner, schedule: Any) -> None:
+        self._plan, self._rank, self._model, self._learner = plan, rank, model, learner
         self._sources = [source for source in plan.sources if source.role != "validation"]
-        user = functions.unpack(plan.functions)
-        self._module = functions.build_module(user["model_fn"], plan.seed).to(device)
-        self._optimizer = user["optimizer_fn"]([p for p in self._module.parameters() if p.requires_grad])
-        if not isinstance(self._optimizer, torch.optim.Optimizer):
-            raise ValueError(f"optimizer_fn must return a torch.optim.Optimizer, got {type(self._optimizer).__name__}")
-        self._rates = [float(group["lr"]) for group in self._optimizer.param_groups]
-        schedule = user["lr_schedule"]
         self._schedule = SCHEDULES[schedule] if isinstance(schedule, str) else schedule
-        self._step_fn = user["step_fn"] or self._plain_step
-        self._collate = Collator(self._module, device, self._sources, user["decode_fn"])
-        names = {source.role: source.name for source in self._sources}
-        self._loss = (
-            Loss(user["loss_fn"], device, names.get("label", ""), whole_labels=whole_labels, weighted="weight" in names)
-            if user["loss_fn"]
-            else None
-        )
 
     def run(self, training: RowCache, validation: RowCache, attempt: int) -> None:
         plan = self._plan
-        per_epoch = steps_per_epoch(training.rows, plan.batch_size)
-        planned = per_epoch * plan.epochs
-        wait_for = plan.wait_for if planned else 1  # a worker without rows joins only so that nobody waits for it
-        with Worker(
-            plan.ticket, self._module, self._rank, attempt=attempt, wait_for=wait_for, planned_steps=planned
-        ) as worker:
+        wait_for = plan.wait_for if training.rows else 1  # without rows it joins only so that nobody waits for it
+        with Worker(plan.ticket, self._model, self._rank, attempt=attempt, wait_for=wait_for) as worker:
+            if not training.rows:
+                return
             # A retried task goes on where the last attempt's pushes ended.
-            while planned and worker.epochs < plan.epochs and not worker.should_stop:
-                batches = shuffled(training, self._sources, plan.batch_size, self._seed(worker.epochs))
-                self._module.train()
-                for columns in itertools.islice(batches, worker.epoch_steps, None):
-                    self._set_rate((worker.epochs * per_epoch + worker.epoch_steps) / planned)
-                    batch = self._collate(columns)
-                    worker.step(self._step_fn(self._module, self._optimizer, batch), batch.size)
+            left = (plan.epochs - worker.epochs) * training.rows - min(worker.epoch_samples, training.rows)
+            worker.plan(worker.samples + max(0, left), training.rows)
+            rows = self._stream(training, worker)
+            while worker.epochs < plan.epochs and not worker.should_stop:
+                self._seed(worker.epochs)
+                while size := self._next_size(worker):
+                    if not self._step(worker, rows.take(size)):
+                        rows = self._stream(training, worker)
                     if worker.should_stop:
                         return
                 worker.end_epoch(*self._validate(worker, validation))
 
-    def _seed(self, epoch: int) -> np.random.Generator:
-        """Gives each worker and epoch its own order of rows, dropout and augmentation."""
-        rng = np.random.default_rng([self._plan.seed, self._rank, epoch])
-        seed = int(rng.integers(1 << 32))
-        for seed_with in (torch.manual_seed, np.random.seed, random.seed):
-            seed_with(seed)
-        return rng
+    def _stream(self, training: RowCache, worker: Worker) -> RowStream:
+        return RowStream(training, self._sources, (self._plan.seed, self._rank), worker.samples)
 
-    def _set_rate(self, done: float) -> None:
+    def _next_size(self, worker: Worker) -> int:
+        """Returns 0 at the end of an epoch: an equal part of what is left of the worker's quota."""
+        length = (worker.epoch_samples + worker.samples_left) // (self._plan.epochs - worker.epochs)
+        left, size = length - worker.epoch_samples, worker.batch_size or self._plan.batch_size
+        return 0 if left <= 0 else min(size, max(2, left))
+
+    def _step(self, worker: Worker, columns: Sequence[Any]) -> bool:
+        """Returns False if the batch was too large, and its rows are to be taken again."""
         if self._schedule is not None:
-            factor = float(self._schedule(done))
-            for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-                group["lr"] = rate * factor
+            self._learner.scale_rate(float(self._schedule(worker.progress)))
+        try:
+            loss = self._learner.step(columns)
+        except self._learner.OUT_OF_MEMORY:
+            if not worker.shrink_batch():
+                raise
+            return False
+        worker.step(loss, len(columns[0]))
+        return True
 
-    def _plain_step(self, module: torch.nn.Module, optimizer: torch.optim.Optimizer, batch: Batch) -> Any:
-        assert self._loss is not None
-        optimizer.zero_grad()
-        loss = self._loss(module, batch)
-        loss.backward()
-        optimizer.step()
-        return loss
+    def _seed(self, epoch: int) -> None:
+        """Gives each worker and epoch its own dropout and augmentation."""
+        seed = int(np.random.default_rng([self._plan.seed, self._rank, epoch, 1]).integers(1 << 31))
+        for seed_with in (self._learner.seed, np.random.seed, random.seed):
+            seed_with(seed)
 
-    @torch.no_grad()
     def _validate(self, worker: Worker, rows: RowCache) -> tuple[float | None, float]:
         """Returns the published centre's mean loss on this worker's validation rows, and their total weight."""
-        if not rows.rows or self._loss is None:
+        if not rows.rows:
             return None, 0.0
-        total = weight = 0.0
-        self._module.eval()
+        stream, left, total, weight = RowStream(rows, self._sources, [0]), rows.rows, 0.0, 0.0
         with worker.center():
-            for columns in shuffled(rows, self._sources, self._plan.batch_size, np.random.default_rng(0)):
-                batch = self._collate(columns)
-                total += float(self._loss(self._module, batch)) * batch.size
-                weight += batch.size if batch.weight is None else float(batch.weight.sum())
+            while left:
+                columns = stream.take(self._plan.batch_size)
+                total += self._learner.score(columns)
+                weight += float(columns[-1].sum()) if self._sources[-1].role == "weight" else len(columns[0])
+                left -= len(columns[0])
         return (total / weight if weight else None), weight

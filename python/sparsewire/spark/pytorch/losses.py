@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from .._errors import DataError
-from .batches import Batch
+from ..._errors import DataError
+from .collate import Batch
 
 _CLASS_LOSSES = (torch.nn.functional.cross_entropy, torch.nn.functional.nll_loss)
 _CLASS_LOSS_MODULES = (torch.nn.CrossEntropyLoss, torch.nn.NLLLoss)

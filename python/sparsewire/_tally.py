@@ -1,0 +1,52 @@
+"""What a worker reports of its training with each push."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+LARGEST = 1e30  # of the figures that a report can carry
+
+
+class Tally:
+    """The work since the last push. A tensor's loss stays on its device until then, so steps need not wait for it."""
+
+    def __init__(self) -> None:
+        self.steps = self._samples = 0
+        #: Further fields for the next report.
+        self.notes: dict[str, int] = {}
+        self._losses: list[Any] = []
+        self._began: float | None = None  # of the step in progress, if its time counts
+        self._timed_batch, self._timed_steps, self._seconds = 0, 0, 0.0
+
+    def start_clock(self) -> None:
+        self._began = time.perf_counter()
+
+    def stop_clock(self) -> None:
+        """Leaves the next step untimed: it follows other work, or is the first of its size and warms things up."""
+        self._began = None
+
+    def add(self, loss: Any, samples: int, *, whole: bool, due: bool) -> None:
+        """Counts a step, and times it if it had a `whole` batch. `due` says that a push follows."""
+        self.steps += 1
+        self._samples += samples
+        if loss is not None:
+            self._losses.append(loss.detach() if hasattr(loss, "detach") else loss)
+        if due:  # waits for a GPU, whose backlog is part of the steps' time
+            self._losses = list(map(float, self._losses))
+        if self._began is None or not whole:
+            return
+        if samples != self._timed_batch:
+            self._timed_batch, self._timed_steps, self._seconds = samples, 0, 0.0
+        self._timed_steps += 1
+        self._seconds += time.perf_counter() - self._began
+
+    def take(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"steps": self.steps, "samples": self._samples, **self.notes}
+        if self._losses and abs(loss := sum(map(float, self._losses)) / len(self._losses)) <= LARGEST:
+            report["loss"] = loss
+        if self._timed_steps:  # a few digits are enough, and each is sent
+            report |= {"batch": self._timed_batch, "step_seconds": float(f"{self._seconds / self._timed_steps:.3g}")}
+        self.steps, self._samples, self._timed_steps, self._seconds = 0, 0, 0, 0.0
+        self.notes, self._losses = {}, []
+        return report

@@ -1,0 +1,211 @@
+"""What a fit needs of Spark, from a classic session or through Spark Connect."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+_CHUNK_BYTES = 16 << 20
+_sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
+_finding = threading.Lock()
+
+
+def session_of(spark: SparkSession) -> Session:
+    """Returns the same object for all sessions that share executors and files."""
+    with _finding:
+        remote = ".connect." in type(spark).__module__
+        key = spark if remote else spark.sparkContext
+        if key not in _sessions:
+            _sessions[key] = Connect(spark) if remote else Classic(spark)
+        return _sessions[key]
+
+
+class Session(ABC):
+    def __init__(self, spark: Any) -> None:
+        self.spark = spark
+        #: For files that executors may ask for as long as the application runs.
+        self.folder = Path((scratch := tempfile.TemporaryDirectory(prefix="sparsewire-files-")).name)
+        self._scratch = scratch
+        self._sent: set[Path] = set()
+        self._sending = threading.Lock()
+
+    def setting(self, name: str, default: int = 0) -> int:
+        return int(self.spark.conf.get(name, None) or default)
+
+    def send(self, file: Path) -> None:
+        """Has Spark stream a file, once, to each executor, where `SparkFiles` finds it by its name."""
+        with self._sending:
+            if file not in self._sent:
+                self._add_file(str(file))
+                self._sent.add(file)
+
+    def most_slots(self) -> int | None:
+        """How many tasks the cluster is set to run at once, with all its executors. None is no limit."""
+        cores = self.setting("spark.executor.cores", 1) // self.setting("spark.task.cpus", 1)
+        if (self.spark.conf.get("spark.dynamicAllocation.enabled", None) or "").lower() == "true":
+            executors = self.setting("spark.dynamicAllocation.maxExecutors")
+            return max(self.slots(), executors * cores) if executors else None
+        return max(self.slots(), self.setting("spark.executor.instances") * cores)
+
+    def shuffles(self, df: DataFrame) -> bool:
+        """Whether computing a DataFrame involves a shuffle that no cache has done already."""
+        return bool(re.search(r"\bExchange ", self._plan(df).split("InMemoryRelation")[0]))
+
+    @abstractmethod
+    def slots(self) -> int:
+        """How many tasks the cluster can run at once just now."""
+
+    @abstractmethod
+    def partitions(self, df: DataFrame) -> int | None:
+        """Counts the partitions of a DataFrame that does not shuffle, if that can be done without reading it."""
+
+    @abstractmethod
+    def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
+        """What collecting a DataFrame under a tag wrote to shuffles."""
+
+    @abstractmethod
+    def kill_task(self, attempt: int, reason: str) -> bool:
+        """Has Spark run a task again, and returns whether it can."""
+
+    @abstractmethod
+    def upload(self, file: Path, folder: str) -> None:
+        """Copies a file into a folder that Spark can write."""
+
+    @abstractmethod
+    def download(self, folder: str, file: Path) -> bool:
+        """Copies the file of the same name from a folder, and returns whether it is there."""
+
+    @abstractmethod
+    def check_reach(self, settings: dict[str, Any]) -> None:
+        """Refuses a job whose workers could not reach its servers."""
+
+    @abstractmethod
+    def _add_file(self, path: str) -> None: ...
+
+    @abstractmethod
+    def _plan(self, df: Any) -> str: ...
+
+    @abstractmethod
+    def tag(self, tag: str) -> None:
+        """Marks the Spark jobs that this thread starts."""
+
+    @abstractmethod
+    def cancel(self, tag: str) -> None:
+        """Cancels the Spark jobs with a tag."""
+
+
+class Classic(Session):
+    def __init__(self, spark: Any) -> None:
+        super().__init__(spark)
+        self._context = spark.sparkContext._jsc.sc()
+
+    def slots(self) -> int:
+        profile = self._context.resourceProfileManager().defaultResourceProfile()
+        return max(1, int(self._context.maxNumConcurrentTasks(profile)))
+
+    def partitions(self, df: DataFrame) -> int:
+        return df.rdd.getNumPartitions()
+
+    def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
+        self._context.listenerBus().waitUntilEmpty(60_000)
+        tracker, store = self._context.statusTracker(), self._context.statusStore()
+        jobs = [tracker.getJobInfo(job) for job in tracker.getJobIdsForTag(tag)]
+        stages = {stage for job in jobs if job.isDefined() for stage in job.get().stageIds()}
+        kept = [stage for stage in stages if tracker.getStageInfo(stage).isDefined()]
+        return sum(store.lastStageAttempt(stage).shuffleWriteBytes() for stage in kept)
+
+    def kill_task(self, attempt: int, reason: str) -> bool:
+        self._context.killTaskAttempt(attempt, True, reason)
+        return True
+
+    def upload(self, file: Path, folder: str) -> None:
+        filesystem, remote, local = self._hadoop(folder, file)
+        filesystem.copyFromLocalFile(False, True, local, remote)
+
+    def download(self, folder: str, file: Path) -> bool:
+        filesystem, remote, local = self._hadoop(folder, file)
+        if exists := bool(filesystem.exists(remote)):
+            filesystem.copyToLocalFile(False, remote, local, True)
+        return exists
+
+    def _hadoop(self, folder: str, file: Path) -> tuple[Any, Any, Any]:
+        """Returns the folder's file system, and Hadoop's paths to the file in it and to the local one."""
+        jvm = self.spark._jvm
+        make_path = jvm.org.apache.hadoop.fs.Path
+        remote = make_path(folder, file.name)
+        active: Any = SparkSession.getActiveSession() or self.spark
+        filesystem = remote.getFileSystem(active._jsparkSession.sessionState().newHadoopConf())
+        return filesystem, remote, make_path(str(file)).makeQualified(jvm.java.net.URI("file:///"), make_path("/"))
+
+    def check_reach(self, settings: dict[str, Any]) -> None:
+        """Executors reach the driver, or Spark itself would not work."""
+
+    def _add_file(self, path: str) -> None:
+        self.spark.sparkContext.addFile(Path(path).as_uri())
+
+    def _plan(self, df: Any) -> str:
+        return str(df._jdf.queryExecution().executedPlan().toString())
+
+    def tag(self, tag: str) -> None:
+        self._context.addJobTag(tag)
+
+    def cancel(self, tag: str) -> None:
+        self.spark.sparkContext.cancelJobsWithTag(tag)
+
+
+class Connect(Session):
+    def slots(self) -> int:
+        cores = re.search(r"splits=(\d+)", self._plan(self.spark.range(1 << 20)))  # its default parallelism
+        return max(1, int(cores[1] if cores else 1) // self.setting("spark.task.cpus", 1))
+
+    def partitions(self, df: DataFrame) -> None:
+        return None
+
+    def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
+        metrics = getattr(getattr(df, "executionInfo", None), "metrics", None)
+        nodes = {node.plan_id: node for node in getattr(metrics, "_metrics", [])}.values()
+        return sum(int(m.value) for node in nodes for m in node.metrics if m.name == "shuffleBytesWritten")
+
+    def kill_task(self, attempt: int, reason: str) -> bool:
+        return False
+
+    def upload(self, file: Path, folder: str) -> None:
+        self.spark.copyFromLocalToFs(str(file), f"{folder}/{file.name}")
+
+    def download(self, folder: str, file: Path) -> bool:
+        files = self.spark.read.format("binaryFile").option("pathGlobFilter", file.name).load(folder)
+        starts = F.explode(F.sequence(F.lit(1), F.greatest(F.length("content"), F.lit(1)), F.lit(_CHUNK_BYTES)))
+        chunks = files.select("content", starts.alias("start")).selectExpr(f"substr(content, start, {_CHUNK_BYTES})")
+        with file.open("wb") as out:
+            for (chunk,) in chunks.toLocalIterator():
+                out.write(chunk)
+        return file.stat().st_size > 0
+
+    def check_reach(self, settings: dict[str, Any]) -> None:
+        master = self.spark.conf.get("spark.master", None) or ""
+        here = self.spark.client.host in ("localhost", "127.0.0.1") and master.startswith("local")
+        if not (here or settings["servers"] or settings["host"]):
+            raise ValueError(
+                "with Spark Connect this process is outside the cluster: "
+                "set servers to standing servers, or host to an address of this machine that executors can reach"
+            )
+
+    def _add_file(self, path: str) -> None:
+        self.spark.addArtifacts(path, file=True)
+
+    def _plan(self, df: Any) -> str:
+        return str(df._explain_string())
+
+    def tag(self, tag: str) -> None:
+        self.spark.addTag(tag)
+
+    def cancel(self, tag: str) -> None:
+        self.spark.interruptTag(tag)

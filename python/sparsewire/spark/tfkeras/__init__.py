@@ -1,0 +1,1 @@
+"""The stages for Keras 3 on TensorFlow."""

@@ -1,0 +1,53 @@
+"""A user's whole job: Parquet in, a saved model out. Its arguments are a folder and the estimator's settings as JSON."""
+
+import json
+import os
+import sys
+
+import torch
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+import sparsewire as sw
+
+folder, settings = sys.argv[1], json.loads(sys.argv[2])
+spark = SparkSession.builder.getOrCreate()
+x = [F.randn(seed).cast("float") for seed in range(4)]
+rows = spark.range(2000, numPartitions=4).select(F.array(*x).alias("features"))
+rows = rows.withColumn("label", (F.col("features")[0] > F.col("features")[1]).cast("int"))
+rows.write.parquet(f"{folder}/rows")
+df = spark.read.parquet(f"{folder}/rows")
+if settings.pop("sort", False):
+    df = df.orderBy("label")
+
+
+def step(module, optimizer, batch):
+    """Reports where it ran in place of a loss: the last number of the NodeManager's address."""
+    optimizer.zero_grad()
+    torch.nn.functional.cross_entropy(module(*batch.inputs), batch.label).backward()
+    optimizer.step()
+    return float(os.environ.get("NM_HOST", "0").rpartition(".")[2].replace("localhost", "1"))
+
+
+fitted = sw.TorchEstimator(
+    model_fn=lambda: torch.nn.Sequential(torch.nn.Linear(4, 32), torch.nn.ReLU(), torch.nn.Linear(32, 2)),
+    optimizer_fn=lambda params: torch.optim.Adam(params, 0.02),
+    step_fn=step,
+    lr_schedule="linear",
+    epochs=4,
+    **settings,
+).fit(df)
+fitted.save(f"{folder}/model")
+fitted.write().overwrite().save(f"{folder}/model")
+predictions = sw.TorchModel.load(f"{folder}/model").transform(df)
+result = {
+    "accuracy": predictions.select(F.avg((F.col("prediction") == F.col("label")).cast("int"))).first()[0],
+    "spark": spark.version,
+    "driver": sw.__file__,
+    "node": fitted.summary.loss,
+    "workers": len(fitted.summary.passes),
+    "shuffle_bytes": fitted.summary.shuffle_bytes,
+}
+spark.stop()
+with open(os.environ["RESULT"], "w") as file:  # noqa: PTH123
+    json.dump(result, file)
