@@ -9,7 +9,7 @@ BINARY := python/sparsewire/bin/sparsewire
 GOLANGCI_LINT := .tools/$(GOLANGCI_LINT_VERSION)/golangci-lint
 export PATH := $(BIN):$(PATH)
 
-.PHONY: setup demo test test-go test-python test-clusters fuzz lint clean
+.PHONY: setup demo test test-go test-python test-clusters fuzz lint cluster-tools lint-tools clean
 
 # Go's own cache decides whether the binary is out of date.
 setup: .venv/.installed
@@ -44,7 +44,6 @@ test-python: setup
 test-clusters: setup cluster-tools
 	$(BIN)/pytest python/tests/clusters
 
-.PHONY: cluster-tools
 cluster-tools: .tools/hadoop/.fetched .tools/seaweedfs/bin/weed .tools/spark-$(OLD_SPARK_VERSION)/pyspark
 
 .tools/hadoop/.fetched: python/tests/clusters/pom.xml
@@ -60,7 +59,9 @@ cluster-tools: .tools/hadoop/.fetched .tools/seaweedfs/bin/weed .tools/spark-$(O
 .tools/spark-$(OLD_SPARK_VERSION)/pyspark:
 	$(PYTHON) -m pip install --quiet --use-pep517 --target $(@D) pyspark==$(OLD_SPARK_VERSION)
 
-lint: setup $(GOLANGCI_LINT)
+lint-tools: $(GOLANGCI_LINT)
+
+lint: setup lint-tools
 	$(GOLANGCI_LINT) run
 	GOOS=darwin GOARCH=arm64 go vet ./...
 	$(BIN)/ruff check python

@@ -46,8 +46,9 @@ type Progress struct {
 	open             []epochSums // epochs that some worker has yet to end
 	history          []Epoch
 	totals           Totals
-	planned          []bool // by rank, in this job and not one that it goes on from
-	joined, planners int    // ranks that have been held, and that have a plan
+	began, latest    float64 // seconds
+	planned          []bool  // by rank, in this job and not one that it goes on from
+	joined, planners int     // ranks that have been held, and that have a plan
 }
 
 type rankProgress struct {
@@ -74,6 +75,12 @@ func NewProgress(s Settings) *Progress { return RestoreProgress(s, Record{}) }
 func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep bool) {
 	w := &p.ranks[rank]
 	w.Finished = last
+	if r.Steps > 0 {
+		if p.latest == 0 {
+			p.began = max(0, min(seconds, seconds-r.StepSeconds*float64(r.Steps)))
+		}
+		p.latest = seconds
+	}
 	p.totals.Exchanges++
 	p.totals.Steps += r.Steps
 	p.totals.Samples += r.Samples
@@ -167,6 +174,9 @@ func (p *Progress) closeEpoch(seconds float64) (keep bool) {
 
 // Position returns where a worker that takes over a rank should go on from.
 func (p *Progress) Position(rank int) Position { return p.ranks[rank].Position }
+
+// Span returns the seconds at which training began, and was last heard of.
+func (p *Progress) Span() (began, latest float64) { return p.began, p.latest }
 
 // Stopped reports whether patience has run out.
 func (p *Progress) Stopped() bool { return p.totals.Stopped }

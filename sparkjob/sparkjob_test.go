@@ -277,3 +277,19 @@ func TestProgressSurvivesACheckpoint(t *testing.T) {
 		t.Errorf("rank 1 went on from %+v to the history %+v", at, history)
 	}
 }
+
+func TestAPushCountsByItsBatchAmongThoseWhoTrainWithIt(t *testing.T) {
+	m := NewMembers(settings(t, `{"workers": 3}`))
+	var members []*Member
+	for rank, samples := range []int64{80, 240, 0} {
+		member, err := m.Join(Identity{Rank: rank}, nil, 0)
+		if _, admitErr := m.Admit(member, Push{Seq: 1, Report: Report{Steps: 10, Samples: samples}}); err != nil || admitErr != nil {
+			t.Fatal(err, admitErr)
+		}
+		members = append(members, member)
+	}
+	small, large, silent := m.Weight(members[0]), m.Weight(members[1]), m.Weight(members[2])
+	if m.Leave(members[0]); small != 0.5 || large != 1.5 || silent != 1 || m.Weight(members[1]) != 1 {
+		t.Errorf("got %g, %g and %g, and then %g", small, large, silent, m.Weight(members[1]))
+	}
+}

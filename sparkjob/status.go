@@ -63,6 +63,11 @@ type Status struct {
 	Joined  int     `json:"joined"`
 	Version uint64  `json:"version"`
 	Seconds float64 `json:"seconds"`
+	// Began and Latest are the seconds at which its first step began and its latest push came.
+	Began  float64 `json:"began"`
+	Latest float64 `json:"latest"`
+	// Hosts are those of its servers.
+	Hosts []string `json:"hosts"`
 	Totals
 	// Epochs counts the lines of the history.
 	Epochs int `json:"epochs"`
@@ -84,6 +89,7 @@ func (s *Status) Merge(shard Status) {
 		*s, shard = shard, *s
 	}
 	s.Restarts += shard.Restarts
+	s.Hosts = append(s.Hosts, shard.Hosts...)
 	s.Paces = append(s.Paces, shard.Paces...)
 	s.Add(shard.Traffic)
 	s.DenseBytes += shard.DenseBytes

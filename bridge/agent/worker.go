@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/sparsewire/sparsewire/arrowio"
@@ -67,7 +66,7 @@ func Join(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging []
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	hello := sparkjob.Hello{Job: ticket.Job, LayoutDigest: layout.Digest()}
 	hello.Rank, hello.Attempt, hello.Session = options.Rank, options.Attempt, rand.Text()[:12]
-	hello.Host, _ = os.Hostname()
+	hello.Host = arrowio.Hostname()
 	for i, shard := range layout.Split(len(ticket.Servers)) {
 		hello.Shard = i
 		w.links = append(w.links, newLink(w.ctx, ticket, hello, shard, staging))

@@ -266,6 +266,8 @@ func (j *job) status(detail bool) sparkjob.Status {
 		status.Workers[i].Steps, status.Workers[i].Loss = j.progress.Position(w.Rank).Steps, j.progress.Loss(w.Rank)
 	}
 	status.Totals, status.Paces = j.progress.Totals(), j.balancer.Paces(detail)
+	status.Began, status.Latest = j.progress.Span()
+	status.Hosts = []string{arrowio.Hostname()}
 	status.Epochs = len(j.progress.History())
 	status.DenseBytes = j.Settings.DenseBytes(j.shard.Weights(), status.Steps-status.Inherited)
 	if detail {

@@ -37,6 +37,6 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetVersionTemplate("sparsewire {{.Version}}\n")
-	root.AddCommand(newServe(), newStatus(), newExport(), newSubmit(), newBench(), newAgent(), newPrivateServer(), newBenchTrainer())
+	root.AddCommand(newServe(), newStatus(), newExport(), newSubmit(), newBench(), newPlace(), newAgent(), newPrivateServer(), newBenchTrainer())
 	return root
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/internal/terminal"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -71,8 +72,8 @@ func writeJobs(w io.Writer, jobs []sparkjob.Status) error {
 	fmt.Fprintln(out, "JOB\tLIVE\tSTEPS\tSTALENESS\tLOSS\tUP\tDOWN\tREDUCTION\tRESTARTS\tFAILURE")
 	for _, j := range jobs {
 		failure, _, _ := strings.Cut(j.Failure, "\n")
-		fmt.Fprintf(out, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%.0fx\t%d\t%s\n", plain(j.Job), j.Live, j.Steps, j.Staleness(), loss(j.Loss),
-			humanize.Bytes(uint64(j.Up)), humanize.Bytes(uint64(j.Down)), float64(j.DenseBytes)/float64(max(1, j.Total())), j.Restarts, plain(failure))
+		fmt.Fprintf(out, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%.0fx\t%d\t%s\n", terminal.Plain(j.Job), j.Live, j.Steps, j.Staleness(), loss(j.Loss),
+			humanize.Bytes(uint64(j.Up)), humanize.Bytes(uint64(j.Down)), float64(j.DenseBytes)/float64(max(1, j.Total())), j.Restarts, terminal.Plain(failure))
 	}
 	fmt.Fprintln(out, "\nJOB\tRANK\tHOST\tSTATE\tSTEPS\tSTALENESS\tLOSS\tSILENT\tBATCH\tSTEP\tSPEED")
 	for _, j := range jobs {
@@ -81,7 +82,7 @@ func writeJobs(w io.Writer, jobs []sparkjob.Status) error {
 			paces[p.Rank] = p
 		}
 		for _, w := range j.Workers {
-			fmt.Fprintf(out, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%.0fs\t%s\n", plain(j.Job), w.Rank, plain(w.Host), plain(w.State), w.Steps, w.Staleness, loss(w.Loss), w.Silent, pace(paces[w.Rank]))
+			fmt.Fprintf(out, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%.0fs\t%s\n", terminal.Plain(j.Job), w.Rank, terminal.Plain(w.Host), terminal.Plain(w.State), w.Steps, w.Staleness, loss(w.Loss), w.Silent, pace(paces[w.Rank]))
 		}
 	}
 	return out.Flush()
@@ -108,10 +109,4 @@ func loss[T float32 | float64](x *T) string {
 		return "-"
 	}
 	return fmt.Sprintf("%.4g", *x)
-}
-
-// plain escapes what a client wrote, so that it cannot steer the operator's terminal.
-func plain(text string) string {
-	quoted := strconv.QuoteToGraphic(text)
-	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/magiconair/properties"
 	"github.com/spf13/cobra"
 
+	"github.com/sparsewire/sparsewire/internal/place"
 	"github.com/sparsewire/sparsewire/sparkjob/submit"
 )
 
@@ -24,6 +25,7 @@ for the workers in each container. Any other flag is spark-submit's. This proces
 spark-submit, so exit codes and signals are its own.
 
       --worker-memory SIZE   what one worker needs outside the JVM (default 2g)
+      --place HOSTS          choose hosts as "place plan" does, from a file or a ResourceManager's URL
       --no-runtime           do not ship Sparsewire, because the cluster has it
       --dry-run              print the command instead of running it
       --python PYTHON        the Python that has Sparsewire (default the one that this came with)
@@ -51,9 +53,11 @@ func newSubmit() *cobra.Command {
 
 func defaultPython() string { return cmp.Or(os.Getenv("SPARSEWIRE_PYTHON"), "python3") }
 
-func runSubmit(cmd *cobra.Command, r submit.Request) error {
+func runSubmit(cmd *cobra.Command, r submit.Request) (err error) {
 	python := cmp.Or(r.Python, defaultPython())
-	defaults, err := sparkDefaults(r.PropertiesFile)
+	if r.Defaults, err = sparkDefaults(r.PropertiesFile); err == nil && r.Place != "" {
+		err = place.Apply(cmd.Context(), &r, cmd.ErrOrStderr())
+	}
 	if err != nil {
 		return err
 	}
@@ -63,7 +67,7 @@ func runSubmit(cmd *cobra.Command, r submit.Request) error {
 		runtime, runtimeErr = buildRuntime(cmd.Context(), python)
 	}
 	program, programErr := findSparkSubmit(r.SparkSubmit, python)
-	command := append([]string{cmp.Or(program, r.SparkSubmit, "spark-submit")}, r.Arguments(defaults, runtime)...)
+	command := append([]string{cmp.Or(program, r.SparkSubmit, "spark-submit")}, r.Arguments(runtime)...)
 	err = errors.Join(runtimeErr, programErr)
 	if r.DryRun {
 		if err != nil {

@@ -13,7 +13,9 @@ import (
 // object store can be one.
 type Folder interface {
 	fmt.Stringer
-	// Claim prepares the folder for this process to write to, until the result is closed.
+	// Create makes the folder if it is missing.
+	Create() error
+	// Claim creates the folder and prepares it for this process to write to, until the result is closed.
 	Claim() (io.Closer, error)
 	List() (names []string, err error)
 	Open(name string) (file io.ReadCloser, size int64, err error)
@@ -30,6 +32,9 @@ type Dir struct {
 }
 
 func (d Dir) String() string { return d.Path }
+
+// Create implements Folder.
+func (d Dir) Create() error { return os.MkdirAll(d.Path, 0o700) }
 
 // List implements Folder.
 func (d Dir) List() (names []string, err error) {
@@ -63,7 +68,7 @@ func (d Dir) Remove(name string) error { return os.Remove(filepath.Join(d.Path, 
 
 // Claim creates the folder and locks it. The lock also ends with the process.
 func (d Dir) Claim() (io.Closer, error) {
-	if err := os.MkdirAll(d.Path, 0o700); err != nil {
+	if err := d.Create(); err != nil {
 		return nil, err
 	}
 	file, err := os.OpenFile(filepath.Join(d.Path, ".lock"), os.O_CREATE|os.O_RDWR, 0o666)

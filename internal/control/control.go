@@ -34,6 +34,7 @@ type command struct {
 	Address       private.Address `json:"address"`
 	CheckpointDir string          `json:"checkpoint_dir"`
 	Hadoop        storage.Hadoop  `json:"hadoop"`
+	Names         []string        `json:"names"`
 	Detail        bool            `json:"detail"`
 	Best          bool            `json:"best"`
 

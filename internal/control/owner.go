@@ -13,9 +13,10 @@ import (
 
 // owner is the agent's state when it owns a job.
 type owner struct {
-	job     *agent.Job
-	private *private.Servers
-	keeper  *keeper
+	job      *agent.Job
+	private  *private.Servers
+	keeper   *keeper
+	recorder *recorder
 }
 
 func settingsOf(c command) (sparkjob.Settings, error) {
@@ -57,6 +58,7 @@ func (o *owner) create(ctx context.Context, c command, values []float32) (_ any,
 		return nil, err
 	}
 	o.keeper.start(ctx, o.job)
+	o.recorder = startRecorder(ctx, o.job, c, progress.Totals)
 	return map[string]any{"ticket": o.job.Ticket(), "steps": progress.Totals.Steps}, nil
 }
 
@@ -105,6 +107,7 @@ func (o *owner) close(ctx context.Context) {
 		o.keeper.close()
 	}
 	if o.job != nil {
+		o.recorder.close()
 		_ = o.job.Close(ctx) // nobody is left to tell
 	}
 	if o.private != nil {

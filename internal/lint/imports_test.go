@@ -16,25 +16,27 @@ var core = []string{"sparse", "pruning", "easgd", "sparkjob", "arrowio"}
 
 // mayImport lists, for each public package, the packages of ours that it may import.
 var mayImport = map[string][]string{
-	"sparse":           nil,
-	"pruning":          {"sparse"},
-	"easgd":            {"sparse", "pruning"},
-	"sparkjob":         {"sparse", "easgd"},
-	"sparkjob/submit":  nil,
-	"sparkjob/balance": {"sparkjob"},
-	"arrowio":          {"sparse"},
-	"bridge/server":    append(core, "internal/checkpoint", "sparkjob/balance"),
-	"bridge/agent":     core,
+	"sparse":             nil,
+	"pruning":            {"sparse"},
+	"easgd":              {"sparse", "pruning"},
+	"sparkjob":           {"sparse", "easgd"},
+	"sparkjob/submit":    nil,
+	"sparkjob/balance":   {"sparkjob"},
+	"sparkjob/placement": {"sparkjob"},
+	"arrowio":            {"sparse"},
+	"bridge/server":      append(core, "internal/checkpoint", "sparkjob/balance"),
+	"bridge/agent":       core,
 }
 
-// pure packages have no I/O and no clock. sparkjob uses time for its Duration.
+// pure packages have no I/O and no clock. Some use time for its types.
 var pure = map[string][]string{
-	"sparse":           {"os", "net", "time"},
-	"pruning":          {"os", "net", "time"},
-	"easgd":            {"os", "net", "time"},
-	"sparkjob":         {"os", "net"},
-	"sparkjob/balance": {"os", "net", "time"},
-	"sparkjob/submit":  {"os", "net", "time"},
+	"sparse":             {"os", "net", "time"},
+	"pruning":            {"os", "net", "time"},
+	"easgd":              {"os", "net", "time"},
+	"sparkjob":           {"os", "net"},
+	"sparkjob/placement": {"os", "net"},
+	"sparkjob/balance":   {"os", "net", "time"},
+	"sparkjob/submit":    {"os", "net", "time"},
 }
 
 func TestImportsPointOneWay(t *testing.T) {

@@ -98,8 +98,12 @@ func (f *hdfsFolder) with(do func(*hdfs.Client) error) error {
 	return do(client)
 }
 
+func (f *hdfsFolder) Create() error {
+	return f.with(func(c *hdfs.Client) error { return c.MkdirAll(f.dir, 0o700) })
+}
+
 func (f *hdfsFolder) Claim() (io.Closer, error) {
-	if err := f.with(func(c *hdfs.Client) error { return c.MkdirAll(f.dir, 0o700) }); err != nil {
+	if err := f.Create(); err != nil {
 		return nil, err
 	}
 	return probe(f)

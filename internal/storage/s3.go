@@ -52,6 +52,8 @@ func openS3(bucket, dir string, conf hadoopconf.HadoopConf) (*s3Folder, error) {
 
 func (f *s3Folder) String() string { return strings.TrimRight("s3://"+f.bucket+"/"+f.prefix, "/") }
 
+func (f *s3Folder) Create() error { return nil }
+
 func (f *s3Folder) Claim() (io.Closer, error) { return probe(f) }
 
 func (f *s3Folder) List() (names []string, err error) {

@@ -1,7 +1,7 @@
-// Package storage opens a folder of checkpoints by its location: a local path,
+// Package storage opens a folder of checkpoints or run records by its location: a local path,
 // hdfs:// or s3://. It takes addresses and credentials from Hadoop's configuration.
 //
-// Only a local folder can be locked. Two jobs must not share a remote one.
+// Only a local folder can be locked. Two jobs must not checkpoint to the same remote one.
 package storage
 
 import (

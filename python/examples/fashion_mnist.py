@@ -23,6 +23,7 @@ from torch import nn
 
 import sparsewire as sw
 
+DATA = Path("/usr/share/datasets/fashion-mnist")
 FILES_PER_SPLIT = 4
 
 
@@ -53,9 +54,13 @@ def read_idx(folder: Path, name: str, header: int) -> NDArray[np.uint8]:
     raise SystemExit(f"{folder} has no {name}[.gz]: install dataset-fashion-mnist, or name its folder with --data")
 
 
-def write_parquet(folder: Path, split: str, target: Path) -> None:
+def read_split(folder: Path, split: str) -> tuple[NDArray[np.int16], NDArray[np.int32]]:
     pixels = read_idx(folder, f"{split}-images-idx3-ubyte", 16).astype(np.int16).reshape(-1, 784)
-    labels = read_idx(folder, f"{split}-labels-idx1-ubyte", 8).astype(np.int32)
+    return pixels, read_idx(folder, f"{split}-labels-idx1-ubyte", 8).astype(np.int32)
+
+
+def write_parquet(folder: Path, split: str, target: Path) -> None:
+    pixels, labels = read_split(folder, split)
     target.mkdir(parents=True, exist_ok=True)
     for i, rows in enumerate(np.array_split(np.arange(len(labels)), FILES_PER_SPLIT)):
         pq.write_table(pa.table({"pixels": list(pixels[rows]), "label": labels[rows]}), target / f"part-{i}.parquet")
@@ -63,7 +68,7 @@ def write_parquet(folder: Path, split: str, target: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="the IDX files")
+    parser.add_argument("--data", type=Path, default=DATA, help="the IDX files")
     parser.add_argument("--parquet", type=Path, help="a folder that executors can read too (default: a temporary one)")
     parser.add_argument("--rules", nargs="+", default=["follow", "easgd"])
     parser.add_argument("--epochs", type=int, default=5)

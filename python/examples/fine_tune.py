@@ -2,7 +2,7 @@
 
     spark-submit python/examples/fine_tune.py --data reviews.parquet    # with columns "text" and "label", 0 or 1
 
-It needs the transformers package. Each executor loads the model itself, from the hub or from a folder that all can read.
+It needs the transformers package. Each executor loads the model itself, from the hub or from a shared folder.
 Without --data it trains on generated sentences.
 """
 
@@ -21,13 +21,14 @@ import sparsewire as sw
 
 
 def generated() -> list[tuple[str, int]]:
-    things = "film book meal hotel concert phone journey lecture garden service".split()
-    degrees = "very rather quite truly so simply".split()
-    verdicts = ["awful dull poor nasty tedious dreadful".split(), "great lovely superb pleasant fine splendid".split()]
+    things = ["film", "book", "meal", "hotel", "concert", "phone", "journey", "lecture", "garden", "service"]
+    degrees = ["very", "rather", "quite", "truly", "so", "simply"]
+    bad = ["awful", "dull", "poor", "nasty", "tedious", "dreadful"]
+    good = ["great", "lovely", "superb", "pleasant", "fine", "splendid"]
     return [
         (f"the {thing} was {degree} {verdict}", label)
         for thing, degree, label in itertools.product(things, degrees, (0, 1))
-        for verdict in verdicts[label]
+        for verdict in (good if label else bad)
     ]
 
 
@@ -66,7 +67,8 @@ def main(arguments: list[str] | None = None) -> sw.TorchModel:
     frozen = {key: p.numel() for key, p in fitted.module.named_parameters() if not p.requires_grad}
     sent = sum(sum(traffic.values()) for key, traffic in fitted.summary.tensors.items() if key in frozen)
     print(f"test accuracy {accuracy:.1%}, {fitted.summary.bytes_up + fitted.summary.bytes_down:,} bytes at the sockets")
-    print(f"{sum(frozen.values()):,} of {fitted.module.num_parameters():,} weights are frozen, and cost {sent} bytes")
+    weights = sum(p.numel() for p in fitted.module.parameters())
+    print(f"{sum(frozen.values()):,} of {weights:,} weights are frozen, and cost {sent} bytes")
     return fitted
 
 

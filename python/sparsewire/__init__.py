@@ -1,7 +1,7 @@
 """Train neural networks on Spark DataFrames with a hundredth of the traffic.
 
 `TorchEstimator` and `KerasEstimator` fit a model to a DataFrame. `Job` and `Worker` wrap a training loop of your own,
-with or without Spark. Importing this package needs NumPy alone; PySpark and the frameworks are imported when first used.
+with or without Spark. Importing this package needs NumPy alone; the rest is imported when it is first used.
 """
 
 from __future__ import annotations

@@ -68,7 +68,7 @@ def pack(folder: Path, binary: Path, extra: Mapping[str, bytes] | None = None) -
 
 def for_submit() -> Path:
     """Returns the archive for `sparsewire submit`, which a driver on the cluster can run from too."""
-    extra = {}
+    extra: dict[str, bytes] = {}
     for package in _VENDORED:
         if (spec := importlib.util.find_spec(package)) and spec.origin:
             files = _walk(Path(spec.origin).parent, f"{_binary.VENDOR}{package}/")

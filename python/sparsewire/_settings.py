@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ def request(settings: Mapping[str, Any]) -> dict[str, Any]:
         "servers": servers,
         "address": {**address, "ports": ports},
         "checkpoint_dir": folder,
-        "hadoop": _hadoop() if "://" in folder else {},
+        "hadoop": _hadoop() if "://" in folder + os.environ.get("SPARSEWIRE_HISTORY", "") else {},
+        "names": _names(),
     }
 
 
@@ -47,6 +49,12 @@ def _plain(name: str, value: Any) -> Any:
 
 def _spark_context() -> Any:
     return getattr(getattr(sys.modules.get("pyspark"), "SparkContext", None), "_active_spark_context", None)
+
+
+def _names() -> list[str]:
+    """What `sparsewire place` may be told to find this job's run record by."""
+    script = [Path(str(argument)).name for argument in sys.argv[:1]]
+    return list(dict.fromkeys([context.appName, *script] if (context := _spark_context()) else script))
 
 
 def _hadoop() -> dict[str, Any]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import operator
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,7 +63,8 @@ class Worker:
         }
         self._tally = Tally()
         self._nominal: int = ticket.settings["batch_size"]
-        self._quota, self._most = 0, math.inf
+        self._quota, self._most = 0, sys.maxsize
+        self._anchor = 0, 0.0  # the samples and the share done when the quota last changed
         self._exchanging = self._closed = False
         self._adapter = adapt(model)
         self._agent = Agent(self._adapter.size)
@@ -117,7 +118,14 @@ class Worker:
     def progress(self) -> float:
         """How far training is, from 0 to 1, for a learning-rate schedule. Workers in waves each get their own part."""
         first, last = self._stretch
-        return first + (last - first) * min(1, self.samples / self._quota) if self._quota else first
+        return first + (last - first) * self._share_done()
+
+    def _share_done(self) -> float:
+        """A new quota changes how fast this grows, and does not make it jump."""
+        samples, share = self._anchor
+        if not self.samples_left:
+            return 1.0 if self._quota else 0.0
+        return share + (1 - share) * (self.samples - samples) / (self._quota - samples)
 
     def shrink_batch(self) -> bool:
         """Call when a batch ran out of memory. Returns False if it had not been enlarged, and so cannot shrink."""
@@ -207,7 +215,9 @@ class Worker:
 
     def _hear(self, news: dict[str, Any]) -> None:
         self.should_stop = news["stop"]
-        self._quota = news.get("quota", self._quota)
+        if (quota := news.get("quota", self._quota)) != self._quota and self._quota:
+            self._anchor = self.samples, self._share_done()
+        self._quota = quota
         self._stretch: tuple[float, float] = news.get("from", 0.0), news["to"]
         if "batch" in news:
             self.batch_size = min(news["batch"], self._most)

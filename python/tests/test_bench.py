@@ -117,3 +117,8 @@ def test_slowed_workers_are_balanced_and_plotted(tmp_path):
     assert min(slow) < 128 < max(fast)
     page = (tmp_path / "page.html").read_text()
     assert (page.count("<svg"), page.count(">worker 1<")) == (6, 4)
+
+
+def test_quality_does_not_fall_with_more_workers():
+    one, sixteen = (measure(f"--method follow --steps 512 --marks 1 --workers {n}")[1]["follow"] for n in (1, 16))
+    assert sixteen["accuracy"] > one["accuracy"]

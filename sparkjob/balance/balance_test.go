@@ -136,6 +136,20 @@ func TestBatchesSettleAfterEachChangeOfSpeed(t *testing.T) {
 	}
 }
 
+func TestAChangeOfSpeedInTheMidstOfAdjustingMisleadsNoFit(t *testing.T) {
+	for seed := range uint64(200) {
+		c := newCluster(sparkjob.BalanceMinMax, 1, 1, 1, 1)
+		c.rng = rand.New(rand.NewPCG(seed, 4))
+		for range 8 {
+			c.speeds[c.rng.IntN(4)] = []float64{1, 2, 4}[c.rng.IntN(3)]
+			c.run(1 + c.rng.IntN(4))
+		}
+		if c.run(2 * ceilingRounds); c.efficiency() < 0.8 {
+			t.Errorf("seed %d, speeds %v: efficiency %.2f after %v", seed, c.speeds, c.efficiency(), c.history)
+		}
+	}
+}
+
 func TestOffOnlyWatches(t *testing.T) {
 	c := newCluster(sparkjob.BalanceOff, 1, 4)
 	c.run(1000)
@@ -149,7 +163,7 @@ func TestTheUpperBoundDrops(t *testing.T) {
 	for _, policy := range policies {
 		swaps := newCluster(policy, 1, 4)
 		swaps.penalty = func(batch int) float64 { return map[bool]float64{false: 1, true: 1.5}[batch > 40] }
-		if swaps.run(50); swaps.Batch(1) > 40 {
+		if swaps.run(ceilingRounds); swaps.Batch(1) > 40 {
 			t.Errorf("%s kept a batch that lowered throughput: %v", policy, swaps.history)
 		}
 

@@ -10,7 +10,7 @@ const (
 	// A batch is from a sixteenth to four times the nominal one, and has enough rows for BatchNorm.
 	mostShrink, mostGrowth, leastBatch = 16, 4, 4
 	// ceilingRounds is how long a batch that backfired stays barred. A neighbour may have been the cause.
-	ceilingRounds = 100
+	ceilingRounds = 40
 	// keptThroughput is the share of a worker's throughput that auto leaves it in an asynchronous job.
 	keptThroughput = 0.8
 )

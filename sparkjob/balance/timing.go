@@ -8,8 +8,8 @@ const (
 	minWindow = 0.1
 	// confident is how many measurements the median is taken of.
 	confident = 3
-	// maxFixedShare keeps a noisy fit from concluding that samples are free.
-	maxFixedShare = 0.9
+	// maxFixedShare leaves a smaller batch always worth trying, so a wrong fit is put right.
+	maxFixedShare = 0.8
 )
 
 // timing is what is known of one worker's step time, in the form
@@ -49,8 +49,10 @@ func (t *timing) add(stepSeconds float64, steps int64) bool {
 	if t.measured++; t.measured <= confident && t.before.batch > 0 {
 		from, to := float64(t.before.batch)/float64(t.nominal), float64(t.batch)/float64(t.nominal)
 		ratio := t.step() / t.before.seconds
-		a := (1 - to) - ratio*(1-from)
-		t.fresh = fit{a * a, a * (ratio*from - to)}
+		a, c := (1-to)-ratio*(1-from), ratio*from-to
+		if t.fresh = (fit{a * a, a * c}); !(c/a > -0.3 && c/a < 1) { // the speed changed as well
+			t.fresh = fit{}
+		}
 	}
 	return true
 }

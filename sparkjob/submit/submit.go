@@ -8,7 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -23,6 +23,10 @@ type Request struct {
 	Python, SparkSubmit string
 	// WorkerMemory is what one worker needs outside the JVM, in MiB.
 	WorkerMemory int
+	// Place is where to find the hosts to choose among, or is empty.
+	Place string
+	// Defaults are the settings in Spark's properties file, for the caller to fill in.
+	Defaults map[string]string
 	// PropertiesFile is Spark's flag of that name.
 	PropertiesFile string
 
@@ -44,6 +48,7 @@ var switches = []string{"--verbose", "-v", "--supervise", "--load-spark-defaults
 // aliases are its flags that stand for a setting which matters here.
 var aliases = map[string]string{
 	"--master": "spark.master", "--deploy-mode": "spark.submit.deployMode", "--executor-cores": "spark.executor.cores", "--py-files": pyFiles,
+	"--name": "spark.app.name", "--num-executors": "spark.executor.instances", "--executor-memory": "spark.executor.memory",
 }
 
 // Parse reads flags up to the script. All that follows the script is its own.
@@ -84,7 +89,7 @@ func (r Request) withScript(args []string) (Request, error) {
 	return r, nil
 }
 
-func (r *Request) set(flag, value string) (err error) {
+func (r *Request) set(flag, value string) error {
 	key, setting := aliases[flag], value
 	switch flag {
 	case "--python":
@@ -93,9 +98,14 @@ func (r *Request) set(flag, value string) (err error) {
 	case "--spark-submit":
 		r.SparkSubmit = value
 		return nil
+	case "--place":
+		r.Place = value
+		return nil
 	case "--worker-memory":
-		r.WorkerMemory, err = mebibytes(value)
-		return err
+		if r.WorkerMemory = mebibytes(value); r.WorkerMemory == 0 {
+			return fmt.Errorf("--worker-memory must be a size such as 1500m or 4g, got %q", value)
+		}
+		return nil
 	case "--properties-file":
 		r.PropertiesFile = value
 	case "--conf", "-c":
@@ -114,45 +124,69 @@ func (r *Request) set(flag, value string) (err error) {
 
 var size = regexp.MustCompile(`^(?i)([1-9][0-9]{0,6})([mg])(?:i?b)?$`)
 
-func mebibytes(text string) (int, error) {
+// mebibytes returns 0 for what is not a size.
+func mebibytes(text string) int {
 	match := size.FindStringSubmatch(text)
 	if match == nil {
-		return 0, fmt.Errorf("--worker-memory must be a size such as 1500m or 4g, got %q", text)
+		return 0
 	}
-	n, err := strconv.Atoi(match[1])
+	n, _ := strconv.Atoi(match[1])
 	if strings.EqualFold(match[2], "g") {
 		n <<= 10
 	}
-	return n, err
+	return n
 }
 
 func joinList(a, b string) string { return strings.Trim(a+","+b, ",") }
 
-// Arguments returns spark-submit's arguments. defaults are the settings in Spark's
-// properties file. runtime is the archive to ship, or empty.
-func (r Request) Arguments(defaults map[string]string, runtime string) []string {
-	get := func(key string) string { return cmp.Or(r.conf[key], defaults[key]) }
-	number := func(key string) int {
-		n, _ := strconv.Atoi(get(key)) // Spark will name a bad one
-		return min(max(1, n), 1<<16)
+// Get returns one of Spark's settings, from the flags or else the defaults.
+func (r Request) Get(key string) string { return cmp.Or(r.conf[key], r.Defaults[key]) }
+
+// Set gives one of Spark's settings a value, in place of any that it has.
+func (r *Request) Set(key, value string) {
+	r.conf[key], r.flags = value, append(r.flags, "--conf", key+"="+value)
+}
+
+// number returns 0 for a bad value, which Spark will name.
+func (r Request) number(key string) int {
+	n, _ := strconv.Atoi(r.Get(key))
+	return min(max(0, n), 1<<16)
+}
+
+// Name returns the application's name, or else its script's.
+func (r Request) Name() string { return cmp.Or(r.Get("spark.app.name"), path.Base(r.script[0])) }
+
+// Executors returns their number, or 0 if it is not set, and the cores and MiB of each.
+func (r Request) Executors() (count, cores, memory int) {
+	count = cmp.Or(r.number("spark.executor.instances"), r.number("spark.dynamicAllocation.maxExecutors"))
+	overhead := cmp.Or(mebibytes(r.Get("spark.executor.memoryOverhead")), r.overhead("executor"))
+	return count, max(1, r.number("spark.executor.cores")), cmp.Or(mebibytes(r.Get("spark.executor.memory")), 1024) + overhead
+}
+
+// overhead returns the MiB to add beside the heap of the "driver" or an "executor", or 0 if
+// the user has seen to it. YARN and Kubernetes kill a container that outgrows the two.
+func (r Request) overhead(of string) int {
+	switch {
+	case r.Get("spark."+of+".memoryOverhead") != "" || r.Get("spark."+of+".memoryOverheadFactor") != "":
+		return 0
+	case of == "executor":
+		return jvmOverhead + max(1, r.number("spark.executor.cores")/max(1, r.number("spark.task.cpus")))*r.WorkerMemory
+	case r.Get("spark.submit.deployMode") == "cluster":
+		return jvmOverhead + r.WorkerMemory
+	default:
+		return 0
 	}
-	// YARN and Kubernetes kill a container whose processes outgrow heap plus overhead.
-	added := map[string]string{}
-	overhead := func(of string, workers int) {
-		if get("spark."+of+".memoryOverhead") == "" && get("spark."+of+".memoryOverheadFactor") == "" {
-			added["spark."+of+".memoryOverhead"] = fmt.Sprint(jvmOverhead+workers*r.WorkerMemory, "m")
+}
+
+// Arguments returns spark-submit's arguments. runtime is the archive to ship, or empty.
+func (r Request) Arguments(runtime string) []string {
+	args := slices.Clone(r.flags)
+	for _, of := range []string{"driver", "executor"} {
+		if overhead := r.overhead(of); overhead > 0 {
+			args = append(args, "--conf", fmt.Sprintf("spark.%s.memoryOverhead=%dm", of, overhead))
 		}
 	}
-	overhead("executor", max(1, number("spark.executor.cores")/number("spark.task.cpus")))
-	if get("spark.submit.deployMode") == "cluster" {
-		overhead("driver", 1)
-	}
-
-	args := slices.Clone(r.flags)
-	for _, key := range slices.Sorted(maps.Keys(added)) {
-		args = append(args, "--conf", key+"="+added[key])
-	}
-	if files := joinList(get(pyFiles), runtime); files != "" {
+	if files := joinList(r.Get(pyFiles), runtime); files != "" {
 		args = append(args, "--py-files", files)
 	}
 	return append(args, r.script...)

@@ -15,7 +15,7 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	fmt.Println(submit.Quote(request.Arguments(nil, "runtime.zip")))
+	fmt.Println(submit.Quote(request.Arguments("runtime.zip")))
 	// Output: --master yarn --executor-cores 2 --conf spark.executor.memoryOverhead=2432m --py-files runtime.zip train.py --name 'a run'
 }
 
@@ -28,7 +28,8 @@ func TestTheUsersOwnSettingsStand(t *testing.T) {
 		"-c spark.submit.pyFiles=my.zip --conf=a=b=c a.py": "--conf a=b=c --py-files my.zip,r.zip a.py",
 	} {
 		request, err := submit.Parse(strings.Fields(line))
-		if got := strings.Join(request.Arguments(defaults, "r.zip"), " "); got != want || err != nil || request.DryRun {
+		request.Defaults = defaults
+		if got := strings.Join(request.Arguments("r.zip"), " "); got != want || err != nil || request.DryRun {
 			t.Errorf("%s: got %s, %v", line, got, err)
 		}
 	}
@@ -61,7 +62,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, flags string) {
 		own := []string{"--dry-run", "--conf"}
 		request, err := submit.Parse(slices.Concat(strings.Fields(flags), []string{"value", "train.py"}, own))
-		if args := request.Arguments(nil, ""); err == nil && !slices.Equal(args[len(args)-len(own):], own) {
+		if args := request.Arguments(""); err == nil && !slices.Equal(args[len(args)-len(own):], own) {
 			t.Errorf("the script's arguments were changed: %q", args)
 		}
 	})

@@ -135,16 +135,18 @@ func (t *trainer) train(ctx context.Context, order Order) (_ Answer, err error) 
 		defer link.Close()
 	}
 	var done, marked int64
+	var share float64 // of the work that is done; a new quota does not make it jump
 	var stalled, owed time.Duration
 	start := time.Now()
 	for done < part.Quota {
-		began, size, share := time.Now(), int(min(int64(part.Batch), part.Quota-done)), float64(done)/float64(part.Quota)
+		began, size := time.Now(), int(min(int64(part.Batch), part.Quota-done))
 		t.step(size, min(1, 2*(1-share))*math.Pow(float64(part.Batch)/float64(t.place.BatchSize), order.Scaling))
-		if brake := order.Brakes[int(2*share)]; brake != (Cost{}) { // a sleep that runs over shortens the next
+		if brake := order.Brakes[min(1, int(2*share))]; brake != (Cost{}) { // a sleep that runs over shortens the next
 			owed += time.Duration((brake.Fixed + brake.PerSample*float64(size)) * float64(time.Second))
 			time.Sleep(owed - time.Since(began))
 			owed -= time.Since(began)
 		}
+		share += (1 - share) * float64(size) / float64(part.Quota-done)
 		if done += int64(size); link != nil {
 			before := time.Now()
 			if err := link.step(size, before.Sub(began), done); err != nil {

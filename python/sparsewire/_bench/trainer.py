@@ -94,14 +94,14 @@ class Trainer:
         done, left, marked, brake = 0, order["steps"] * nominal, 0, _Brake()
         if worker:
             worker.plan(left, self._end - self._first)
-        start, stalled = time.perf_counter(), 0.0
+        start, stalled, share = time.perf_counter(), 0.0, 0.0
         while left:
-            size, share = (worker and worker.batch_size) or nominal, done / (done + left)
+            size = (worker and worker.batch_size) or nominal
             factor = min(1, 2 * (1 - share)) * (size / nominal) ** order["scaling"]
             size, cost = min(size, max(2, left)), order["brakes"][share >= 0.5]
             with brake.lasting(cost["fixed"] + cost["per_sample"] * size):
                 loss = self._step(module, size, factor)
-            done, left = done + size, max(0, left - size)
+            done, left, share = done + size, max(0, left - size), share + (1 - share) * min(1, size / left)
             if worker:
                 before = time.perf_counter()
                 worker.step(loss, size)

@@ -122,7 +122,7 @@ def _ship(session: Session, executors: Sequence[dict[str, Any]]) -> str:
     for executor in executors:
         if executor["platform"] != platform:
             raise SparsewireError(
-                f"host {executor['host']} is {executor['platform']}, but the binary to be sent to it is for {platform}: "
+                f"host {executor['host']} is {executor['platform']}, but the binary to be sent is for {platform}: "
                 f"install this version of Sparsewire on the executors, or set {_BINARY} to a build for them"
             )
     archive = _runtime.pack(session.folder, binary)

@@ -1,4 +1,4 @@
-"""A user's whole job: Parquet in, a saved model out. Its arguments are a folder and the estimator's settings as JSON."""
+"""A user's whole job: Parquet in, a saved model out. It takes a folder, and the estimator's settings as JSON."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def step(module, optimizer, batch):
     optimizer.zero_grad()
     torch.nn.functional.cross_entropy(module(*batch.inputs), batch.label).backward()
     optimizer.step()
-    return float(os.environ.get("NM_HOST", "0").rpartition(".")[2].replace("localhost", "1"))
+    return float(os.environ.get("NM_HOST", "0").rpartition(".")[2])
 
 
 fitted = sw.TorchEstimator(

@@ -67,8 +67,8 @@ UNFIT = """if True:
 
     spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
     df = spark.createDataFrame([(1.0, 1.0)], "features float, label float")
-    settings = {"model_fn": lambda: torch.nn.Linear(1, 1), "loss_fn": torch.nn.MSELoss(), "optimizer_fn": torch.optim.SGD}
-    for attempt in lambda: shipping.prepare(session.session_of(spark), ["keras"]), lambda: sw.TorchEstimator(**settings).fit(df):
+    stage = sw.TorchEstimator(model_fn=lambda: torch.nn.Linear(1, 1), step_fn=print, optimizer_fn=torch.optim.SGD)
+    for attempt in lambda: shipping.prepare(session.session_of(spark), ["keras"]), lambda: stage.fit(df):
         try:
             attempt()
         except sw.SparsewireError as error:
@@ -83,4 +83,4 @@ def test_a_missing_package_and_a_wrong_cpu_are_named_before_training(bare_python
     environment = os.environ | {"PYSPARK_PYTHON": str(python)}
     output = subprocess.check_output([sys.executable, "-c", UNFIT], env=environment, text=True, timeout=200)
     assert f"on host {os.uname().nodename} lacks keras: install it there" in output
-    assert f"but the binary to be sent to it is for linux/{os.uname().machine}" in output
+    assert f"but the binary to be sent is for linux/{os.uname().machine}" in output

@@ -1,4 +1,4 @@
-"""Keras on TensorFlow. These run in a process of their own, since it does not share one well with PyTorch."""
+"""Keras on TensorFlow. These run in a process of their own, which shows that they need no PyTorch."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor

@@ -1,0 +1,215 @@
+// Package place is "sparsewire place": it reads hosts, jobs, speeds and traces, hands
+// them to package placement, and words the result.
+package place
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sparsewire/sparsewire/sparkjob"
+	"github.com/sparsewire/sparsewire/sparkjob/placement"
+)
+
+const (
+	maxFileSize = 64 << 20
+	maxEntries  = 10_000
+	maxDevices  = 64
+)
+
+// load parses a file of text, which a byte order mark may declare as UTF-8 or UTF-16.
+func load[T any](path string, parse func([]byte) (T, error)) (result T, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return result, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	switch {
+	case err != nil:
+		return result, err
+	case len(data) > maxFileSize:
+		err = fmt.Errorf("it is larger than %d MiB", maxFileSize>>20)
+	case !utf8.Valid(data):
+		err = errors.New("it is not text in UTF-8")
+	default:
+		result, err = parse(data)
+	}
+	if err != nil {
+		return result, fmt.Errorf("%s: %w", path, err)
+	}
+	return result, nil
+}
+
+// entries decodes a YAML or JSON list, bare or under a key, and has check look at each entry.
+func entries[T any](data []byte, key string, check func(*T) error) error {
+	var document yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	if err := decoder.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
+		return errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	if more := new(yaml.Node); !errors.Is(decoder.Decode(more), io.EOF) {
+		return fmt.Errorf("expected one document, with a list of %s, but more follows it", key)
+	}
+	list := &yaml.Node{Line: 1}
+	if len(document.Content) > 0 {
+		list = document.Content[0]
+	}
+	for i, top := 0, list; top.Kind == yaml.MappingNode && i < len(top.Content); i += 2 {
+		if top.Content[i].Value == key && list != top {
+			return fmt.Errorf("line %d: %s appears twice", top.Content[i].Line, key)
+		} else if top.Content[i].Value == key {
+			list = top.Content[i+1]
+		}
+	}
+	if list.Kind != yaml.SequenceNode || len(list.Content) > maxEntries {
+		return fmt.Errorf("line %d: expected a list of up to %d %s", list.Line, maxEntries, key)
+	}
+	var fields []string
+	for field := range reflect.TypeFor[T]().Fields() {
+		fields = append(fields, field.Tag.Get("yaml"))
+	}
+	for _, node := range list.Content {
+		for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+			if name := node.Content[i]; !slices.Contains(fields, name.Value) && name.Value != "<<" {
+				return fmt.Errorf("line %d: %s have %s, but no %q", name.Line, key, strings.Join(fields, ", "), name.Value)
+			}
+		}
+		var entry T
+		err := node.Decode(&entry)
+		if wrong, ok := errors.AsType[*yaml.TypeError](err); ok {
+			return errors.New(wrong.Errors[0])
+		}
+		if err = cmp.Or(err, check(&entry)); err != nil {
+			return fmt.Errorf("line %d: %w", node.Line, err)
+		}
+	}
+	return nil
+}
+
+// whole is an integer that refuses a fraction, which YAML's decoder would round.
+type whole int
+
+func (w *whole) UnmarshalYAML(node *yaml.Node) error {
+	var x float64
+	if err := node.Decode(&x); err != nil || x != float64(int32(x)) || x < 0 {
+		return &yaml.TypeError{Errors: []string{fmt.Sprintf("line %d: expected a whole number from 0 up, got %.50q", node.Line, node.Value)}}
+	}
+	*w = whole(x)
+	return nil
+}
+
+// mebibytes reads a size such as 16GiB. As in Spark, 16g means that too.
+func mebibytes(text string) (int, error) {
+	if text == "" {
+		return 0, nil
+	}
+	spelled := text
+	if strings.ContainsAny(text[len(text)-1:], "mgtMGT") {
+		spelled += "iB"
+	}
+	size, err := humanize.ParseBytes(spelled)
+	if err != nil || size < 1<<20 || size > 1<<50 {
+		return 0, fmt.Errorf("memory must be a size with a unit, such as 16GiB, got %q", text)
+	}
+	return int(size >> 20), nil
+}
+
+// inventory is hosts, and what is known to be in use on each.
+type inventory struct {
+	hosts []placement.Host
+	used  map[string]usage
+}
+
+type usage struct{ slots, memory int }
+
+// hostName admits nothing that could split one of Spark's lists.
+var hostName = regexp.MustCompile(`^[\w.:-]{1,253}$`)
+
+func parseHosts(data []byte) (i inventory, err error) {
+	type entry struct {
+		Name    string `yaml:"name"`
+		Type    string `yaml:"type"`
+		Slots   *whole `yaml:"slots"`
+		Devices whole  `yaml:"devices"`
+		Memory  string `yaml:"memory"`
+	}
+	seen := map[string]bool{}
+	err = entries(data, "hosts", func(e *entry) error {
+		memory, err := mebibytes(e.Memory)
+		switch {
+		case !hostName.MatchString(e.Name):
+			return fmt.Errorf("a host needs a name of letters, digits, '.', '-', '_' and ':', got %q", e.Name)
+		case seen[e.Name]:
+			return fmt.Errorf("host %q is listed twice", e.Name)
+		case e.Slots == nil || e.Devices > maxDevices:
+			return fmt.Errorf("host %q needs slots, and at most %d devices", e.Name, maxDevices)
+		}
+		seen[e.Name] = true
+		i.hosts = append(i.hosts, placement.Host{Name: e.Name, Type: cmp.Or(e.Type, "default"), Devices: max(1, int(e.Devices)), Slots: int(*e.Slots), Memory: memory})
+		return err
+	})
+	if err == nil && len(i.hosts) == 0 {
+		err = errors.New("it lists no hosts")
+	}
+	return i, err
+}
+
+// Request is a job to place or, with Hosts, one that runs.
+type Request struct {
+	placement.Job
+	Hosts []string
+}
+
+// ReadJobs reads a YAML or JSON file of jobs.
+func ReadJobs(path string) ([]Request, error) { return load(path, parseJobs) }
+
+func parseJobs(data []byte) (jobs []Request, err error) {
+	type entry struct {
+		Name    string   `yaml:"name"`
+		Model   string   `yaml:"model"`
+		Batch   whole    `yaml:"batch_size"`
+		Kind    string   `yaml:"kind"`
+		Workers *whole   `yaml:"workers"`
+		Servers whole    `yaml:"servers"`
+		Slots   whole    `yaml:"slots"`
+		Memory  string   `yaml:"memory"`
+		Samples float64  `yaml:"samples"`
+		Hosts   []string `yaml:"hosts"`
+	}
+	seen := map[string]bool{}
+	err = entries(data, "jobs", func(e *entry) error {
+		memory, err := mebibytes(e.Memory)
+		workers := int(*cmp.Or(e.Workers, new(whole(len(e.Hosts))-e.Servers)))
+		switch {
+		case e.Name == "" || seen[e.Name]:
+			return fmt.Errorf("each job needs a name of its own, got %q", e.Name)
+		case workers < 1 || workers > sparkjob.MaxWorkers || e.Servers > sparkjob.MaxShards:
+			return fmt.Errorf("job %q needs from 1 to %d workers, and at most %d servers", e.Name, sparkjob.MaxWorkers, sparkjob.MaxShards)
+		case !slices.Contains([]string{"", "parameter-server", "all-reduce"}, e.Kind):
+			return fmt.Errorf(`the kind of job %q must be "parameter-server" or "all-reduce", got %q`, e.Name, e.Kind)
+		case !(e.Samples >= 0 && e.Samples <= 1e18):
+			return fmt.Errorf("the samples of job %q must be from 0 to 1e18, got %g", e.Name, e.Samples)
+		}
+		seen[e.Name] = true
+		jobs = append(jobs, Request{placement.Job{
+			Name: e.Name, Signature: placement.Signature{Model: cmp.Or(e.Model, e.Name), Batch: int(e.Batch)}, AllReduce: e.Kind == "all-reduce",
+			Workers: workers, Servers: int(e.Servers), Slots: max(1, int(e.Slots)), Memory: memory, Work: e.Samples,
+		}, e.Hosts})
+		return err
+	})
+	return jobs, err
+}
