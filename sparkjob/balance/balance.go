@@ -10,7 +10,7 @@
 //     fixed + perSample*batch and minimises the slowest, exactly, with [MinMax].
 //
 // The first is the second with no fixed cost, so one solver serves both. Auto is min-max,
-// but where nobody waits for a slow worker, it costs that worker little throughput.
+// but where nobody waits for a slow worker, it at most halves that worker's batch.
 package balance
 
 import (
@@ -139,9 +139,10 @@ func (b *Balancer) deliberate() {
 			w.resize(int(batches[i]))
 		}
 	}
-	if adjust || evidence == confident {
-		b.shareSamples(team, costs)
+	if adjust {
+		evidence = confident // other batches need other quotas
 	}
+	b.shareSamples(team, costs, quotaBand*doubt[evidence])
 }
 
 func (b *Balancer) worthAdjusting(team []*worker, costs []Cost, batches []int64, evidence int) bool {

@@ -11,8 +11,9 @@ const (
 	mostShrink, mostGrowth, leastBatch = 16, 4, 4
 	// ceilingRounds is how long a batch that backfired stays barred. A neighbour may have been the cause.
 	ceilingRounds = 40
-	// keptThroughput is the share of a worker's throughput that auto leaves it in an asynchronous job.
-	keptThroughput = 0.8
+	// mostAsyncShrink is auto's limit where nobody waits for a slow worker. Smaller batches
+	// would only spend more of its time on the fixed cost of a step.
+	mostAsyncShrink = 2
 )
 
 // costs returns what the policy believes of each worker, with the bounds on its batch.
@@ -30,11 +31,10 @@ func (b *Balancer) costs(team []*worker) []Cost {
 		share := float64(w.unseen()) / max(1, left)
 		least := share * float64(len(team)) * nominal
 		if b.settings.Staleness == nil {
-			rate := share * throughput
+			least = costs[i].batchFor(share * throughput)
 			if b.settings.Balance == sparkjob.BalanceAuto {
-				rate = max(rate, keptThroughput*nominal/costs[i].seconds(int64(nominal)))
+				least = max(least, nominal/mostAsyncShrink)
 			}
-			least = costs[i].batchFor(rate)
 		}
 		if b.settings.Balance == sparkjob.BalanceProportional {
 			costs[i] = w.cost(level{w.batch, w.step()}, 0)

@@ -18,7 +18,7 @@ func (w *worker) left() int64 { return max(0, w.quota-w.done) }
 func (w *worker) unseen() int64 { return min(w.left(), max(0, w.rows-w.done)) }
 
 // shareSamples divides what is left of the team's quotas so that its workers end together.
-func (b *Balancer) shareSamples(team []*worker, steps []Cost) {
+func (b *Balancer) shareSamples(team []*worker, steps []Cost, band float64) {
 	var sharers []*worker
 	var costs []Cost
 	var total int64
@@ -37,7 +37,7 @@ func (b *Balancer) shareSamples(team []*worker, steps []Cost) {
 		first, last = min(first, c.seconds(w.left())), max(last, c.seconds(w.left()))
 		period, meanRate = max(period, step*float64(b.settings.Steps())), meanRate+1/c.PerSample
 	}
-	if len(sharers) < 2 || last-first < max(quotaBand*last, noticePeriods*period) {
+	if len(sharers) < 2 || last-first < max(band*last, noticePeriods*period) {
 		return
 	}
 	meanRate /= float64(len(sharers))
