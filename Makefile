@@ -56,8 +56,8 @@ cluster-tools: .tools/hadoop/.fetched .tools/seaweedfs/bin/weed .tools/spark-$(O
 	if command -v weed >/dev/null; then mkdir -p $(@D) && ln -s "$$(command -v weed)" $@; \
 	else micromamba create --quiet --yes --prefix $(CURDIR)/.tools/seaweedfs --channel conda-forge seaweedfs=$(SEAWEEDFS_VERSION); fi
 
-.tools/spark-$(OLD_SPARK_VERSION)/pyspark:
-	$(PYTHON) -m pip install --quiet --use-pep517 --target $(@D) pyspark==$(OLD_SPARK_VERSION)
+.tools/spark-$(OLD_SPARK_VERSION)/pyspark: | .venv/.installed
+	$(BIN)/pip install --quiet --use-pep517 --target $(@D) pyspark==$(OLD_SPARK_VERSION)
 
 lint-tools: $(GOLANGCI_LINT)
 
