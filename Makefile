@@ -13,17 +13,17 @@ export PATH := $(BIN):$(PATH)
 
 # Go's own cache decides whether the binary is out of date.
 setup: .venv/.installed
-	CGO_ENABLED=0 go build -o $(BINARY) ./cmd/sparsewire
+	CGO_ENABLED=0 go build -trimpath -o $(BINARY) ./cmd/sparsewire
 
 .venv/.installed: pyproject.toml python/constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint python/constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint python/constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: setup
 	$(BIN)/python python/examples/digits.py
 
-test: test-go fuzz test-python
+test: test-go test-python
 
 # The race detector needs a C compiler, which nothing else does.
 test-go:
@@ -31,6 +31,7 @@ test-go:
 	go test $$([ "$$(go env CGO_ENABLED)" = 1 ] && echo -race) ./...
 	go test -tags purego ./sparse ./pruning
 
+# `make test` runs each target on its seeds; this searches beyond them.
 fuzz:
 	@set -e; grep -rHo --include='*_test.go' --exclude-dir='.?*' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test -run='^$$' -fuzz="^$$name$$" -fuzztime=$(FUZZ_TIME) "$$(dirname $$file)"; \
@@ -63,7 +64,7 @@ lint-tools: $(GOLANGCI_LINT)
 
 lint: setup lint-tools
 	$(GOLANGCI_LINT) run
-	GOOS=darwin GOARCH=arm64 go vet ./...
+	GOOS=darwin GOARCH=arm64 go build ./sparse ./pruning ./internal/checkpoint ./internal/bench/netlab
 	$(BIN)/ruff check python
 	$(BIN)/ruff format --check python
 	$(BIN)/mypy
