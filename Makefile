@@ -1,12 +1,12 @@
 PYTHON ?= python3
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := 2.12.2
 OLD_SPARK_VERSION := 3.5.10
 SEAWEEDFS_VERSION := 4.18
 FUZZ_TIME ?= 5s
 
 BIN := $(CURDIR)/.venv/bin
 BINARY := python/sparsewire/bin/sparsewire
-GOLANGCI_LINT := .tools/$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 export PATH := $(BIN):$(PATH)
 
 .PHONY: setup demo test test-go test-python test-clusters fuzz lint cluster-tools lint-tools clean
@@ -18,6 +18,8 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml python/constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint python/constraints.txt --editable '.[dev]'
+	@# pip would compile thousands of files that nothing here imports, on one core. Some are not valid Python.
+	-$(BIN)/python -m compileall -qq -j0 -x '/tests?/|/testing/|/transformers/models/|/examples/' .venv/lib
 	touch $@
 
 demo: setup
@@ -70,7 +72,9 @@ lint: setup lint-tools
 	$(BIN)/mypy
 
 $(GOLANGCI_LINT):
-	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --channel conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION); \
+	else GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION); fi
 
 clean:
 	rm -rf .venv .tools dist $(dir $(BINARY))
