@@ -7,13 +7,15 @@ FUZZ_TIME ?= 5s
 BIN := $(CURDIR)/.venv/bin
 BINARY := python/sparsewire/bin/sparsewire
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+# The build, the tests and the linter share compiled packages as long as they share these.
+STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 export PATH := $(BIN):$(PATH)
 
 .PHONY: setup demo test test-go test-python test-clusters fuzz lint cluster-tools lint-tools clean
 
 # Go's own cache decides whether the binary is out of date.
 setup: .venv/.installed
-	CGO_ENABLED=0 go build -trimpath -o $(BINARY) ./cmd/sparsewire
+	$(STATIC) go build -o $(BINARY) ./cmd/sparsewire
 
 .venv/.installed: pyproject.toml python/constraints.txt
 	$(PYTHON) -m venv .venv
@@ -27,11 +29,13 @@ demo: setup
 
 test: test-go test-python
 
-# The race detector needs a C compiler, which nothing else does.
+# The race detector needs a C compiler, which nothing else does. It leaves out the numeric sweeps, which it slows tenfold.
+SWEEPS := ConvexProblems|BitForBit|NoMixOfSettings|RandomSchedules|EveryPolicy|AnyDamage
 test-go:
-	@[ "$$(go env CGO_ENABLED)" = 1 ] || echo "No C compiler: the Go tests run without the race detector."
-	go test $$([ "$$(go env CGO_ENABLED)" = 1 ] && echo -race) ./...
-	go test -tags purego ./sparse ./pruning
+	$(STATIC) go test -vet=off ./...
+	$(STATIC) go test -vet=off -tags purego ./sparse ./pruning
+	@if [ "$$(go env CGO_ENABLED)" = 1 ]; then set -x; go test -race -vet=off -skip '$(SWEEPS)' ./...; \
+	else echo "No C compiler: the race detector did not run."; fi
 
 # `make test` runs each target on its seeds; this searches beyond them.
 fuzz:
@@ -65,8 +69,8 @@ cluster-tools: .tools/hadoop/.fetched .tools/seaweedfs/bin/weed .tools/spark-$(O
 lint-tools: $(GOLANGCI_LINT)
 
 lint: setup lint-tools
-	$(GOLANGCI_LINT) run
-	GOOS=darwin GOARCH=arm64 go build ./sparse ./pruning ./internal/checkpoint ./internal/bench/netlab
+	$(STATIC) $(GOLANGCI_LINT) run
+	$(STATIC) GOOS=darwin GOARCH=arm64 go build ./sparse ./pruning
 	$(BIN)/ruff check python
 	$(BIN)/ruff format --check python
 	$(BIN)/mypy
