@@ -15,7 +15,7 @@ export PATH := $(BIN):$(PATH)
 
 # Go's own cache decides whether the binary is out of date.
 setup: .venv/.installed
-	$(STATIC) go build -o $(BINARY) ./cmd/sparsewire
+	$(STATIC) go build -ldflags='-s -w' -o $(BINARY) ./cmd/sparsewire
 
 .venv/.installed: pyproject.toml python/constraints.txt
 	$(PYTHON) -m venv .venv

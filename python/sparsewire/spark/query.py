@@ -57,7 +57,7 @@ class Query:
 
 def _root_cause(report: str) -> str:
     """Finds the line that matters among the frames of Spark's report."""
-    pattern = r"^\s*(?:[a-z_][\w.]*\.)?([A-Z]\w*(?:Error|Exception): .+)$"
+    pattern = r"^[\s:]*(?:[a-z_][\w.]*\.)?([A-Z]\w*(?:Error|Exception): .+)$"
     line: str = (re.findall(pattern, report.split("\tat ")[0], re.M) or [report.strip().partition("\n")[0]])[-1]
     line = line.rpartition("most recent failure: ")[2]
     if "Python worker exited unexpectedly" in line:
