@@ -59,7 +59,11 @@ func entries[T any](data []byte, key string, check func(*T) error) error {
 	var document yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	if err := decoder.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
-		return errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+		message := strings.TrimPrefix(err.Error(), "yaml: ")
+		if strings.HasPrefix(message, "found ") { // the scanner does not number the first line
+			message = "line 1: " + message
+		}
+		return errors.New(message)
 	}
 	if more := new(yaml.Node); !errors.Is(decoder.Decode(more), io.EOF) {
 		return fmt.Errorf("expected one document, with a list of %s, but more follows it", key)

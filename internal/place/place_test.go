@@ -95,6 +95,7 @@ func TestAMistakeNamesTheLineOrTheJob(t *testing.T) {
 		{threeHosts, job + "- {name: [\n", "line 2: did not find"},
 		{threeHosts + "- {name: 'x,y', slots: 1}", job, "line 5: a host needs a name"},
 		{threeHosts + "- {name: d}", job, `line 5: host "d" needs slots`},
+		{threeHosts, "```yaml\n" + job, "line 1: found character"},
 		{"", job, "line 1: expected a list"},
 	} {
 		if _, err := plan(t, c[0], c[1], history.Off); err == nil || !strings.Contains(err.Error(), c[2]) {
