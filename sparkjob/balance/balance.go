@@ -9,8 +9,7 @@
 //   - Min-max, after BOA (Yang, Kang and Youn, 2019), fits each worker's step time as
 //     fixed + perSample*batch and minimises the slowest, exactly, with [MinMax].
 //
-// The first is the second with no fixed cost, so one solver serves both. Auto is min-max,
-// but where nobody waits for a slow worker, it at most halves that worker's batch.
+// The first is the second with no fixed cost, so one solver serves both. Auto is min-max.
 package balance
 
 import (

@@ -11,9 +11,6 @@ const (
 	mostShrink, mostGrowth, leastBatch = 16, 4, 4
 	// ceilingRounds is how long a batch that backfired stays barred. A neighbour may have been the cause.
 	ceilingRounds = 40
-	// mostAsyncShrink is auto's limit where nobody waits for a slow worker. Smaller batches
-	// would only spend more of its time on the fixed cost of a step.
-	mostAsyncShrink = 2
 )
 
 // costs returns what the policy believes of each worker, with the bounds on its batch.
@@ -32,9 +29,6 @@ func (b *Balancer) costs(team []*worker) []Cost {
 		least := share * float64(len(team)) * nominal
 		if b.settings.Staleness == nil {
 			least = costs[i].batchFor(share * throughput)
-			if b.settings.Balance == sparkjob.BalanceAuto {
-				least = max(least, nominal/mostAsyncShrink)
-			}
 		}
 		if b.settings.Balance == sparkjob.BalanceProportional {
 			costs[i] = w.cost(level{w.batch, w.step()}, 0)
