@@ -95,9 +95,7 @@ func (b *Balancer) Observe(rank int, r sparkjob.Report, now float64) {
 			w.timed = true
 			if w.timing.add(r.StepSeconds, r.Steps) {
 				w.news = true
-				if w.backfired() {
-					w.ceiling, w.ceilingEnds = max(w.nominal, w.before.batch), b.rounds+ceilingRounds
-				}
+				w.judgeChange(b.rounds)
 			}
 		}
 	}

@@ -182,6 +182,17 @@ func TestTheUpperBoundDrops(t *testing.T) {
 	}
 }
 
+func TestOneLuckyMeasurementBarsNoBatchForLong(t *testing.T) {
+	for _, policy := range policies {
+		c := newCluster(policy, 0.5, 1, 2, 6)
+		c.run(1)
+		c.speeds[3] = 4
+		if c.run(15); c.efficiency() < 0.9 || len(c.history) > 5 {
+			t.Errorf("%s: efficiency %.2f after %v", policy, c.efficiency(), c.history)
+		}
+	}
+}
+
 func TestWorkersEndTogetherAndEveryRowIsSeen(t *testing.T) {
 	const rows = 20_000
 	for _, epochs := range []int64{1, 2, 10} {

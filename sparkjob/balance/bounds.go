@@ -47,6 +47,19 @@ func (c Cost) batchFor(rate float64) float64 {
 	return rate * c.Fixed / (1 - rate*c.PerSample)
 }
 
+// judgeChange bars a larger batch that backfired, and lifts the bar if going back was no help.
+func (w *worker) judgeChange(round int) {
+	if w.measured != confident || w.before.batch == 0 {
+		return
+	}
+	switch backfired := w.backfired(); {
+	case backfired && w.batch > w.before.batch:
+		w.ceiling, w.ceilingEnds = max(w.nominal, w.before.batch), round+ceilingRounds
+	case !backfired && w.before.batch > max(w.batch, w.ceiling):
+		w.ceilingEnds = 0
+	}
+}
+
 func (b *Balancer) most(w *worker) int {
 	most := mostGrowth * w.nominal
 	if w.rows > 0 {

@@ -86,8 +86,11 @@ func (t *timing) cost(at level, u float64) Cost {
 	return Cost{Fixed: scale * u, PerSample: scale * (1 - u) / float64(t.nominal)}
 }
 
-// backfired reports, once for each change, that a larger batch gave clearly fewer samples a second.
+// backfired reports whether the larger of this batch and the one before gave clearly fewer samples a second.
 func (t *timing) backfired() bool {
-	return t.measured == confident && t.before.batch > 0 && t.batch > t.before.batch &&
-		float64(t.batch)/t.step() < 0.85*float64(t.before.batch)/t.before.seconds
+	larger, smaller := level{t.batch, t.step()}, t.before
+	if larger.batch < smaller.batch {
+		larger, smaller = smaller, larger
+	}
+	return float64(larger.batch)/larger.seconds < 0.85*float64(smaller.batch)/smaller.seconds
 }
