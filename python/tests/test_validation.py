@@ -10,9 +10,10 @@ from sklearn import metrics as sk
 from torch import nn
 
 import sparsewire as sw
+from sparsewire.frameworks.figures import Figures
 from sparsewire.frameworks.meaning import Meaning
 from sparsewire.frameworks.pytorch.framework import Torch
-from sparsewire.spark.fit.metrics import Scores
+from sparsewire.spark.fit import metrics
 
 RNG = np.random.default_rng(1)
 NOISY = (X[:, 0] + RNG.standard_normal(600) > 0).astype(float)
@@ -24,13 +25,12 @@ def gathered(names, meaning, output, label, weight, threshold=None):
     """Scores rows as four workers would, one of which has none."""
     notes, wanted = [], {name: name for name in names}
     for rows in np.split(np.argsort(output[:, 0]), [0, 7, 90]):
-        scores = Scores()
+        scores = Figures()
         for batch in np.array_split(rows, 2) if len(rows) else []:
-            scores.add_figures({"loss": 1}, len(batch), weight[batch].sum())
             parts = {"output": output[batch], "label": label[batch].reshape(len(batch), -1), "weight": weight[batch]}
-            scores.add_outputs(wanted, meaning, threshold, parts)
+            metrics.add_outputs(scores, wanted, meaning, threshold, parts)
         notes.append(scores.to_bytes())
-    return Scores.merged(notes).metrics(wanted, meaning, Torch)
+    return metrics.reported(metrics.compute(Figures.merged(notes), wanted, meaning, Torch))
 
 
 @pytest.mark.parametrize("seed", range(3))

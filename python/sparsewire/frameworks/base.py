@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
+from .learner import Columns as Columns
+from .learner import Learner
 from .meaning import Form, Meaning, Task, sums_to_one
 
 Role = Literal["feature", "label", "weight", "validation"]
-#: A batch: for each source a NumPy array (masked if it is padded), SparseRows, or a list of values to decode.
-Columns = Sequence[Any]
 #: An estimator's settings, with the user's functions.
 Settings = Mapping[str, Any]
 
@@ -63,36 +63,6 @@ class Evidence:
     probabilities: bool = False
 
 
-class Learner(ABC):
-    """Trains one worker's model."""
-
-    #: What a batch that is too large raises.
-    OUT_OF_MEMORY: ClassVar[tuple[type[BaseException], ...]]
-
-    @abstractmethod
-    def begin(self, steps: int) -> None:
-        """Prepares for about so many steps in all. One that only scores is not begun."""
-
-    @abstractmethod
-    def begin_epoch(self, epoch: int, seed: int) -> None:
-        """Seeds dropout and the like. Epochs count from 0."""
-
-    @abstractmethod
-    def step(self, parts: Sequence[Columns], progress: float, factor: float | None) -> Any:
-        """Takes one optimizer step on the rows of all parts, with a `factor` on the rate, and returns the loss."""
-
-    def end_epoch(self, validation: Mapping[str, float]) -> None:  # noqa: B027
-        """Gets the means of what `score` returned in this epoch."""
-
-    @abstractmethod
-    def score(self, columns: Columns) -> dict[str, float]:
-        """Returns a batch's means in evaluation mode: "loss", with weights applied, and any figures of the user's."""
-
-    @abstractmethod
-    def evidence(self) -> Evidence:
-        """Call after a step or a score."""
-
-
 class Framework(ABC):
     """An instance is a model in a task. The static methods also run on the driver."""
 
@@ -101,8 +71,6 @@ class Framework(ABC):
     #: The suffixes of the files that `start_from` reads, and of those that `export` writes.
     READS: ClassVar[tuple[str, ...]]
     EXPORTS: ClassVar[tuple[str, ...]]
-    #: The rule of a fit with one worker, if the user has left the choice open.
-    LONE_RULE: ClassVar[str | None] = None
     model: Any
 
     @abstractmethod

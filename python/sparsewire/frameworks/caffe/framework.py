@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..base import Columns, Evidence, Input, Learner, Settings, Source
+from ..base import Columns, Evidence, Input, Settings, Source
+from ..learner import Learner
 from ..meaning import Meaning
 from ..pytorch import serving
 from ..pytorch.collate import Batch, Collator
@@ -31,7 +32,6 @@ class Caffe(Torch):
 
     READS = (".caffemodel",)
     EXPORTS = (".caffemodel", *Torch.EXPORTS)
-    LONE_RULE = "follow"  # which leaves the solver's steps as they are
     model: Net
     _collate: Feeder
 

@@ -13,7 +13,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from ..base import Columns, Framework, Input, Learner, Settings, Source
+from ..base import Columns, Framework, Input, Settings, Source
+from ..learner import Learner
 from ..meaning import Form, Meaning
 from . import devices, losses, serving, vocabularies, weights
 from .collate import Collator, embeddings

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ..base import DEFAULT_RATE, Columns, Evidence, Learner, Settings, accepts
+from ..base import DEFAULT_RATE, Columns, Evidence, Settings, accepts
+from ..figures import Figures
+from ..learner import Learner
 from . import devices, losses
 from .adapter import layers_of
 from .collate import Collator
@@ -85,7 +87,12 @@ class KerasLearner(Learner):
         found = [self._train(self._collate(part)).get("loss") for part in every]
         return found[0] if len(found) == 1 or found[0] is None else sum(found) / len(found)
 
-    def score(self, columns: Columns) -> dict[str, float]:
+    def validate(self, batches: Iterable[Columns], figures: Figures) -> None:
+        for columns in batches:
+            for name, mean in self._score(columns).items():
+                figures.add_mean(name, mean, len(columns[0]))
+
+    def _score(self, columns: Columns) -> dict[str, float]:
         """Compiled metrics are left out, because a mean over batches is wrong for many of them."""
         figures = self._test(self._collate(columns))
         compiled = self._model._compile_metrics

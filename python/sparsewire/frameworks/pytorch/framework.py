@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 import torch
 from numpy.typing import NDArray
 
-from ..base import Columns, Framework, Input, Learner, Settings, Source
+from ..base import Columns, Framework, Input, Settings, Source
+from ..learner import Learner
 from ..meaning import Form, Meaning
 from . import lightning, losses, outputs, serving, weights
 from .adapter import uncompiled

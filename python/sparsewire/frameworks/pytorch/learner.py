@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
-from ..base import DEFAULT_RATE, Columns, Evidence, Learner, Settings, parameters
+from ..base import DEFAULT_RATE, Columns, Evidence, Settings, parameters
+from ..figures import Figures
+from ..learner import Learner
 from .adapter import uncompiled
 from .collate import Batch, Collator
 from .rows import sparse_tables
@@ -106,8 +108,13 @@ class TorchLearner(Learner):
             return contextlib.nullcontext()
         return torch.autocast(self._collate.device.type, torch.bfloat16, cache_enabled=False)
 
+    def validate(self, batches: Iterable[Columns], figures: Figures) -> None:
+        for columns in batches:
+            for name, mean in self._score(columns).items():
+                figures.add_mean(name, mean, len(columns[0]))
+
     @torch.no_grad()
-    def score(self, columns: Columns) -> dict[str, float]:
+    def _score(self, columns: Columns) -> dict[str, float]:
         self._set_mode(training=False)
         batch = self._collate(columns)
         if (eval_fn := self._settings["eval_fn"]) is None:

@@ -15,6 +15,7 @@ from pyspark.sql import types as T
 from ...core.errors import DataError
 from ...frameworks.base import Source
 from .columns import is_text
+from .selection import first_label
 
 MOST = 100_000
 
@@ -69,3 +70,20 @@ def named(prediction: Column, classes: Sequence[str], *, listed: bool) -> Column
     if listed:
         return F.transform(prediction, lambda number: F.get(texts, number.cast("int")))
     return F.get(texts, prediction.cast("int"))
+
+
+def with_listed_labels(sources: Sequence[Source], rows: DataFrame) -> list[Source]:
+    """Marks a multilabel column as decoded if its rows list labels' numbers, instead of a 0 or 1 for each label.
+
+    A list never repeats a number, and marks for three labels or more must.
+    """
+    label = first_label(sources)
+    numeric = [source.classes is None for source in sources if source.role == "label"]
+    if numeric != [True] or not isinstance(rows.schema[str(label)].dataType, T.ArrayType):
+        return list(sources)
+    values = F.col(str(label)).cast("array<double>")
+    repeats = (F.size(F.array_distinct(values)) < F.size(values)) | F.exists(values, lambda value: value % 1 != 0)
+    figures = F.max(repeats), F.max(F.array_max(values)) > 1, F.min(F.size(values)) < F.max(F.size(values))
+    repeated, large, ragged = rows.where(values.isNotNull()).agg(*figures).collect()[0]
+    listed = bool((large or ragged) and not repeated)
+    return [dataclasses.replace(s, decoded=listed) if s.role == "label" else s for s in sources]

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import zlib
 from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from ...core.errors import DataError
 from ...frameworks.base import Settings, Source
@@ -59,30 +56,3 @@ def for_validation(rows: DataFrame) -> DataFrame:
 
 def first_label(sources: Sequence[Source]) -> str | None:
     return next((f"c{i}" for i, source in enumerate(sources) if source.role == "label"), None)
-
-
-def with_listed_labels(sources: Sequence[Source], rows: DataFrame) -> list[Source]:
-    """Marks a multilabel column as decoded if its rows list labels' numbers, instead of a 0 or 1 for each label.
-
-    A list never repeats a number, and marks for three labels or more must.
-    """
-    label = first_label(sources)
-    numeric = [source.classes is None for source in sources if source.role == "label"]
-    if numeric != [True] or not isinstance(rows.schema[str(label)].dataType, T.ArrayType):
-        return list(sources)
-    values = F.col(str(label)).cast("array<double>")
-    repeats = (F.size(F.array_distinct(values)) < F.size(values)) | F.exists(values, lambda value: value % 1 != 0)
-    figures = F.max(repeats), F.max(F.array_max(values)) > 1, F.min(F.size(values)) < F.max(F.size(values))
-    repeated, large, ragged = rows.where(values.isNotNull()).agg(*figures).collect()[0]
-    listed = bool((large or ragged) and not repeated)
-    return [dataclasses.replace(s, decoded=listed) if s.role == "label" else s for s in sources]
-
-
-def fingerprint(sources: Sequence[Source], rows: DataFrame) -> str:
-    """Identifies the rows, whatever their order and their partitions, and the order of classes. It reads them all."""
-    fields = [field for field in rows.schema if field.name != HELD_OUT]
-    # Spark refuses to hash a map.
-    hashable = [F.to_json(F.struct(f.name)) if "map<" in f.dataType.simpleString() else F.col(f.name) for f in fields]
-    count, total = rows.agg(F.count("*"), F.sum(F.xxhash64(*hashable).cast("decimal(38,0)"))).collect()[0]
-    classes = [source.classes for source in sources if source.classes]
-    return f"{count}:{total}" + (f":{zlib.crc32(ascii(classes).encode())}" if classes else "")

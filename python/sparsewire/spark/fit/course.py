@@ -24,7 +24,7 @@ from ..cluster import functions, shipping
 from ..cluster.hosting import HostedJob
 from ..cluster.session import session_of
 from ..data import classes, padding, partitions, selection
-from . import driver, ending, metrics, scoring, sizing
+from . import arranging, driver, ending, metrics, resuming, scoring
 from .callbacks import Callbacks
 from .losses import MOST_LOSSES
 from .outcome import Outcome, conclude
@@ -79,13 +79,16 @@ class Fit:
         if slots is not None and (slots := slots - self._hosted) < 1:
             raise ValueError(f"{self._hosted} shards on executors would take all {slots + self._hosted} task slots")
         with contextlib.ExitStack() as stack:
-            rows = stack.enter_context(partitions.computed_once(session, self._rows))
-            layout = self._arrange(rows, slots)
-            self._survey(rows.rows)
+            adapter = adapt(self.model)
+            usual = self._check(adapter.layout, adapter.tables)
+            arrangement = stack.enter_context(
+                arranging.arranged(session, self._rows, self._recipe.sources, settings, usual, slots, self._say)
+            )
+            layout = arrangement.layout
+            self._job_settings |= arrangement.job_settings
+            self._survey(arrangement.rows)
             if settings["checkpoint_dir"]:
-                own_start = settings["init_from"] is not None
-                fingerprint = selection.fingerprint(self._recipe.sources, rows.rows)
-                self._job_settings |= {"_rows": fingerprint, "_own_start": own_start}
+                self._job_settings |= resuming.identity(settings, self._recipe.sources, arrangement.rows, self.model)
             elif self._hosted:  # a shard's state is lost with its executor
                 self._job_settings["checkpoint_dir"] = stack.enter_context(tempfile.TemporaryDirectory())
             wait_for = slots or max(1, session.slots() - self._hosted)
@@ -99,36 +102,10 @@ class Fit:
         task = self._settings["task"]
         sources = classes.survey(self._recipe.sources, rows, task, self._classes)
         if task == "multilabel":
-            sources = selection.with_listed_labels(sources, rows)
+            sources = classes.with_listed_labels(sources, rows)
         if self._framework.takes_sequences(self.model):
             sources = padding.survey(sources, rows, skip=self._settings["on_bad_rows"] == "skip")
         self._recipe = dataclasses.replace(self._recipe, sources=sources)
-
-    def _arrange(self, rows: partitions.Rows, slots: int | None) -> partitions.Layout:
-        """Gives each worker a partition, and settles the period."""
-        adapter = adapt(self.model)
-        settings, own = self._settings, self._check(adapter.layout, adapter.tables)
-        workers, most, steps = settings["num_workers"], min(slots or sizing.MOST_WORKERS, sizing.MOST_WORKERS), 0.0
-        choose_period = settings["period"] is None and settings["bandwidth"] is None and workers != 1
-        if (workers is None or choose_period) and not settings["steps"]:
-            batch_size = self._job_settings["batch_size"]
-            steps = sizing.count_steps(
-                selection.for_training(rows.rows), settings["epochs"], batch_size, workers, own["period"]
-            )
-        if workers is None and not settings["steps"] and sizing.most_workers(steps) < most:
-            most = sizing.most_workers(steps)
-            self._say(f"using at most {most} of the task slots, because the whole fit is only {steps:.0f} steps")
-        label = selection.first_label(self._recipe.sources)
-        layout = partitions.arrange(rows, label, workers, most, settings["shuffle"])
-        if layout.why_shuffled:
-            self._say(f"shuffling the rows, because {layout.why_shuffled}")
-        if layout.workers == 1 and settings["rule"] is None and settings["bandwidth"] is None:
-            self._job_settings["rule"] = self._framework.LONE_RULE
-        steps = settings["steps"] * layout.workers if settings["steps"] else steps
-        if choose_period and (period := sizing.shorter_period(steps, layout.workers, own["period"])):
-            # A short period would otherwise lower the density, and then gain nothing.
-            self._job_settings |= {"period": period, "density": own["density"]}
-        return layout
 
     def _train(
         self, package: shipping.ExecutorPackage, layout: partitions.Layout, wait_for: int, callbacks: Callbacks
@@ -152,13 +129,7 @@ class Fit:
             else Job(self.model, layout.workers, **self._job_settings)
         ) as job:
             self._starts.append(job.resumed_steps)
-            if job.resumed_steps:
-                self._say(f"going on from step {job.resumed_steps} in {folder}")
-            if job._other_rows:
-                start = "init_from" if settings["init_from"] is not None else "that run's weights"
-                warnings.warn(
-                    f"{folder} holds a run on other rows, so this fit trains all its epochs from {start}", stacklevel=1
-                )
+            resuming.announce(job, settings, folder, self._say)
             plan = Plan(job.ticket, self._recipe, wait_for, self._samples_each(job, layout.workers))
             with ending.keeping_progress(job, settings["checkpoint_dir"], folder):
                 verbose = settings["verbose"]
@@ -167,13 +138,7 @@ class Fit:
                 )
             summary = job.summary
             summary = dataclasses.replace(summary, shuffle_bytes=shuffled, restarts=summary.restarts + self._lost_hosts)
-            if settings["checkpoint_dir"] and 0 < job.resumed_steps == summary.steps:
-                warnings.warn(
-                    f"{folder} holds a finished run, so this fit trained nothing and returns that run's model: "
-                    f"raise {'max_iter' if settings['steps'] else 'epochs'} to go on, "
-                    "or use another checkpoint_dir to start anew",
-                    stacklevel=1,
-                )
+            resuming.warn_if_finished(job, summary, settings)
             ending.pull(job, self.model, summary, patience=settings["patience"] is not None)
         return summary, found
 
@@ -191,21 +156,16 @@ class Fit:
         rows, seconds = selection.for_validation(layout.rows), self._seconds + summary.seconds
         try:
             recipe = self._with_weights()
-            scores = scoring.score(self._session, package, rows, recipe, outcome.meaning, outcome.whole_labels, seconds)
-            found = scores.metrics(
-                metrics.wanted(settings["metrics"], settings["monitor"]), outcome.meaning, self._framework
+            figures, own = scoring.score(
+                self._session, package, rows, recipe, outcome.meaning, outcome.whole_labels, seconds
             )
+            wanted = metrics.wanted(settings["metrics"], settings["monitor"])
+            found = metrics.reported(own | metrics.compute(figures, wanted, outcome.meaning, self._framework))
         except Exception as error:
             cause = str(error).partition("\n")[0]
             warnings.warn(f"the fitted model could not be validated: {cause}", RuntimeWarning, stacklevel=1)
             return summary
-        if scores.rows != outcome.validation_rows:
-            warnings.warn(
-                f"the DataFrame gave {outcome.validation_rows} validation rows and then {scores.rows}, so it differs "
-                "each time that it is computed, and the last validation may have seen training rows: cache it",
-                stacklevel=1,
-            )
-        return dataclasses.replace(summary, validation_loss=scores.means().get("loss"), metrics=found)
+        return dataclasses.replace(summary, validation_loss=own.get("loss"), metrics=found)
 
     def _say(self, news: str) -> None:
         if self._settings["verbose"]:

@@ -1,19 +1,19 @@
 """Metrics over the validation rows of all workers.
 
-Each worker gathers a `Scores`. Those add up exactly: most metrics need only sums, and the rest get every row.
+Each worker gathers `Figures`. Those add up exactly: most metrics need only sums, and the rest get every row.
 """
 
 from __future__ import annotations
 
-import io
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...frameworks.base import Framework, parameters
+from ...frameworks.figures import Figures
 from ...frameworks.meaning import CLASSIFYING, Meaning, Task
 
 Array = NDArray[Any]
@@ -29,6 +29,8 @@ BUILT_IN: dict[str, tuple[tuple[Task, ...], bool]] = {
 #: The keys of a line of the history.
 RESERVED = ("epoch", "samples", "loss", "validation_loss", "seconds")
 MOST, LONGEST_NAME = 32, 64
+#: Starts the names of the state that is kept here, and not by a learner.
+OURS = "sparsewire:"
 
 
 def by_name(metrics: Any) -> list[tuple[str, Any]]:
@@ -71,98 +73,61 @@ def check_task(metrics: Mapping[str, Any], task: Task | None) -> None:
             raise ValueError(f'metrics has "{metric}", which is for {" or ".join(BUILT_IN[metric][0])}, but {found}')
 
 
-class Scores:
-    def __init__(self) -> None:
-        self._sums: dict[str, Array] = {}
-        self._rows: dict[str, list[Array]] = {}
+def add_outputs(
+    figures: Figures, metrics: Mapping[str, Any], meaning: Meaning, threshold: float | None, rows: Mapping[str, Array]
+) -> None:
+    """`rows` has "output" and "label", both of shape (rows, values), and perhaps "weight"."""
+    output, label = rows["output"], rows["label"].astype(np.float64)
+    weight = rows.get("weight", np.ones(len(output)))[:, None]
+    kinds = {metric if isinstance(metric, str) else "function" for metric in metrics.values()}
+    if kinds & {"mae", "rmse"}:
+        errors = output - _alike(label, output)
+        figures.add_state(f"{OURS}errors", [(weight * e).sum() for e in (abs(errors), errors**2, np.ones_like(errors))])
+    if kinds & {"accuracy", "f1"}:
+        truth, found = _marks(label, meaning), meaning.decide(output, threshold)
+        found = _marks(found.reshape(len(found), -1), meaning)
+        right = truth == found if meaning.task == "multilabel" else (truth == found).all(1, keepdims=True)
+        figures.add_state(f"{OURS}right", [(weight * right).mean(1).sum(), weight.sum()])
+        figures.add_state(f"{OURS}counts", [(weight * marks).sum(0) for marks in (truth & found, truth, found)])
+    if kinds & {"auc", "function"}:
+        for name, values in rows.items():
+            figures.add_state(OURS + name, values, "rows")
 
-    def _add(self, name: str, values: Any) -> None:
-        self._sums[name] = self._sums.get(name, 0) + np.asarray(values, np.float64)
 
-    def add_figures(self, figures: Mapping[str, float], rows: int, weight: float) -> None:
-        """Adds a batch's means. Its loss is a mean of weighted losses, and so is divided by the weights in the end."""
-        self._add("rows", rows)
-        for name, mean in figures.items():
-            self._add(f"mean {name}", [mean * rows, weight if name == "loss" else rows])
+def compute(
+    figures: Figures, metrics: Mapping[str, Any], meaning: Meaning, framework: type[Framework]
+) -> dict[str, float]:
+    state = {name.removeprefix(OURS): values for name, values in figures.state().items() if name.startswith(OURS)}
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return {
+            name: _built_in(metric, meaning, state)
+            if isinstance(metric, str)
+            else _call(metric, meaning, state, framework)
+            for name, metric in (metrics.items() if state else ())
+        }
 
-    def add_outputs(
-        self, metrics: Mapping[str, Any], meaning: Meaning, threshold: float | None, rows: Mapping[str, Array]
-    ) -> None:
-        """`rows` has "output" and "label", both of shape (rows, values), and perhaps "weight"."""
-        output, label = rows["output"], rows["label"].astype(np.float64)
-        weight = rows.get("weight", np.ones(len(output)))[:, None]
-        kinds = {metric if isinstance(metric, str) else "function" for metric in metrics.values()}
-        if kinds & {"mae", "rmse"}:
-            errors = output - _alike(label, output)
-            self._add("errors", [(weight * e).sum() for e in (abs(errors), errors**2, np.ones_like(errors))])
-        if kinds & {"accuracy", "f1"}:
-            truth, found = _marks(label, meaning), meaning.decide(output, threshold)
-            found = _marks(found.reshape(len(found), -1), meaning)
-            right = truth == found if meaning.task == "multilabel" else (truth == found).all(1, keepdims=True)
-            self._add("right", [(weight * right).mean(1).sum(), weight.sum()])
-            self._add("counts", [(weight * marks).sum(0) for marks in (truth & found, truth, found)])
-        if kinds & {"auc", "function"}:
-            for name, values in rows.items():
-                self._rows.setdefault(name, []).append(values)
 
-    @property
-    def rows(self) -> int:
-        return int(self._sums.get("rows", 0))
+def reported(values: Mapping[str, float]) -> dict[str, float]:
+    """Leaves out the loss, and any metric that has no value, as AUC has none for rows of one class."""
+    return {name: value for name, value in values.items() if name not in RESERVED and math.isfinite(value)}
 
-    @property
-    def weight(self) -> float:
-        return float(self._sums["mean loss"][1]) if self.rows else 0.0
 
-    def means(self) -> dict[str, float]:
-        sums = {name.removeprefix("mean "): sums for name, sums in self._sums.items() if name.startswith("mean ")}
-        return {name: float(total / weight) for name, (total, weight) in sums.items() if weight}
-
-    def to_bytes(self) -> bytes:
-        arrays = {f"sum {name}": values for name, values in self._sums.items()}
-        arrays |= {f"row {name}": np.concatenate(parts) for name, parts in self._rows.items()}
-        np.savez_compressed(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
-        return file.getvalue()
-
-    @classmethod
-    def merged(cls, notes: Iterable[bytes]) -> Scores:
-        scores = cls()
-        for note in notes:
-            with np.load(io.BytesIO(note), allow_pickle=False) as arrays:
-                for key, values in arrays.items():
-                    kind, _, name = key.partition(" ")
-                    scores._add(name, values) if kind == "sum" else scores._rows.setdefault(name, []).append(values)
-        return scores
-
-    def metrics(self, metrics: Mapping[str, Any], meaning: Meaning, framework: type[Framework]) -> dict[str, float]:
-        """Leaves out the loss, and any metric that has no value, as AUC has none for rows of one class."""
-        found = {name: mean for name, mean in self.means().items() if name not in RESERVED}
-        rows = {name: np.concatenate(parts) for name, parts in self._rows.items()}
-        for name, metric in metrics.items() if self.weight else ():
-            with np.errstate(invalid="ignore", divide="ignore"):
-                built_in = isinstance(metric, str)
-                found[name] = (
-                    self._built_in(metric, meaning, rows) if built_in else _call(metric, meaning, rows, framework)
-                )
-        return {name: value for name, value in found.items() if math.isfinite(value)}
-
-    def _built_in(self, metric: str, meaning: Meaning, rows: Mapping[str, Array]) -> float:
-        if metric in ("mae", "rmse"):
-            absolute, squared, weight = self._sums["errors"]
-            return float(absolute / weight if metric == "mae" else math.sqrt(squared / weight))
-        if metric == "accuracy":
-            return float(self._sums["right"][0] / self._sums["right"][1])
-        if metric == "f1":
-            hits, true, found = self._sums["counts"]
-            each = np.nan_to_num(2 * hits / (true + found))
-            return float(each[1] if meaning.task == "binary" else (each * true).sum() / true.sum())
-        truth, output = _marks(rows["label"], meaning), rows["output"]
-        # Where it can, this ranks by the raw scores, which do not round to 1 as large probabilities do.
-        scores = (
-            meaning.raw(output) if meaning.task == "multilabel" or meaning.width <= 2 else meaning.probability(output)
-        )
-        weight = rows.get("weight", np.ones(len(output)))
-        areas = [area for t, s in zip(truth.T, scores.T, strict=True) if math.isfinite(area := _auc(t, s, weight))]
-        return float(np.mean(areas)) if areas else math.nan
+def _built_in(metric: str, meaning: Meaning, state: Mapping[str, Array]) -> float:
+    if metric in ("mae", "rmse"):
+        absolute, squared, weight = state["errors"]
+        return float(absolute / weight if metric == "mae" else math.sqrt(squared / weight))
+    if metric == "accuracy":
+        return float(state["right"][0] / state["right"][1])
+    if metric == "f1":
+        hits, true, found = state["counts"]
+        each = np.nan_to_num(2 * hits / (true + found))
+        return float(each[1] if meaning.task == "binary" else (each * true).sum() / true.sum())
+    truth, output = _marks(state["label"], meaning), state["output"]
+    # Where it can, this ranks by the raw scores, which do not round to 1 as large probabilities do.
+    scores = meaning.raw(output) if meaning.task == "multilabel" or meaning.width <= 2 else meaning.probability(output)
+    weight = state.get("weight", np.ones(len(output)))
+    areas = [area for t, s in zip(truth.T, scores.T, strict=True) if math.isfinite(area := _auc(t, s, weight))]
+    return float(np.mean(areas)) if areas else math.nan
 
 
 def _alike(label: Array, output: Array) -> Array:

@@ -10,14 +10,17 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from ...core.errors import SparsewireError
+from ...frameworks.figures import Figures
 from ...frameworks.meaning import Meaning
 from ..cluster.query import Query
 from ..cluster.session import Session
 from ..cluster.shipping import ExecutorPackage
 from ..data.rows import RowChecker
-from .metrics import Scores
+from . import metrics
 from .recipe import Recipe
 from .trainee import Trainee
+
+_FEW_ROWS = 256
 
 
 def score(
@@ -28,20 +31,37 @@ def score(
     meaning: Meaning,
     whole_labels: Sequence[bool],
     seconds: float,
-) -> Scores:
-    """Runs the weights of `recipe` over validation rows, in a Spark job of its own."""
-    task = package.task("sparsewire_score", functools.partial(_run, recipe, meaning, whole_labels))
-    with Query(session, rows.mapInArrow(task, "scores binary")) as query:
-        if not query.wait(seconds):
-            raise SparsewireError(f"Spark did not finish in {seconds:.0f} s")
-        return Scores.merged(bytes(row.scores) for row in query.rows())
+) -> tuple[Figures, dict[str, float]]:
+    """Runs the weights of `recipe` over validation rows. Returns the figures, and the learner's values of them."""
+
+    def run(some: DataFrame, whole: bytes | None) -> list[bytes]:
+        task = package.task("sparsewire_score", functools.partial(_run, recipe, meaning, whole_labels, whole))
+        with Query(session, some.mapInArrow(task, "figures binary")) as query:
+            if not query.wait(seconds):
+                raise SparsewireError(f"Spark did not finish in {seconds:.0f} s")
+            return [bytes(row.figures) for row in query.rows()]
+
+    figures = Figures.merged(run(rows, None))
+    if all(name.startswith(metrics.OURS) for name in figures.state()):
+        return figures, figures.numbers()
+    # Only the user's own metric objects can turn their state into values, and they are built by seeing rows.
+    return figures, Figures.merged(run(rows.limit(_FEW_ROWS), figures.to_bytes())[:1]).numbers()
 
 
 def _run(
-    recipe: Recipe, meaning: Meaning, whole_labels: Sequence[bool], batches: Iterable[pa.RecordBatch]
+    recipe: Recipe,
+    meaning: Meaning,
+    whole_labels: Sequence[bool],
+    whole: bytes | None,
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     with closing(Trainee(recipe, list(map(RowChecker, recipe.sources)), to_train=False)) as trainee:
         trainee.read(batches)
         if trainee.validation.rows:
             trainee.prepare(whole_labels)
-            yield pa.RecordBatch.from_pydict({"scores": [trainee.score(meaning).to_bytes()]})
+            trainee.learner.validate(trainee.validation_batches(figures := Figures(), meaning), figures)
+            if whole is not None:
+                values, figures = trainee.learner.conclude(Figures.merged([whole])), Figures()
+                for name, value in values.items():
+                    figures.add(name, value, "sum")
+            yield pa.RecordBatch.from_pydict({"figures": [figures.to_bytes()]})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...frameworks.base import Columns, Evidence, Input, Source, match
+from ...frameworks.figures import Figures
 from ...frameworks.meaning import Meaning
 from ..data import classes, labels
 from ..data.batches import RowStream, as_columns, take
@@ -20,7 +21,6 @@ from ..data.labels import LabelFacts
 from ..data.padding import ignoring_padding
 from ..data.rows import RowChecker, good_rows
 from . import metrics
-from .metrics import Scores
 from .recipe import Recipe
 
 _SAMPLE_ROWS = 8
@@ -156,20 +156,18 @@ class Trainee:
         label = label_of_output(self._output, self._meaning, list(self._labels.values()))
         return labels.infer(self._meaning, self.learner.evidence(), label)[0]
 
-    def score(self, meaning: Meaning | None = None, after_batch: Callable[[], None] = lambda: None) -> Scores:
-        """Runs the model, as it is now, over the validation rows."""
-        scores, stream = Scores(), self.stream(self.validation, [0])
-        while scores.rows < self.validation.rows:
-            columns = self.batch(stream.take(self.settings["batch_size"]))
-            size, weight = len(columns[0]), columns[-1] if self._sources[-1].role == "weight" else None
-            scores.add_figures(self.learner.score(columns), size, size if weight is None else float(weight.sum()))
-            after_batch()
+    def validation_batches(self, figures: Figures, meaning: Meaning | None = None) -> Iterator[Columns]:
+        """Yields the validation rows for the learner, and adds what the metrics need of the model as it is then."""
+        stream, left = self.stream(self.validation, [0]), self.validation.rows
+        while left:
+            yield (columns := self.batch(stream.take(self.settings["batch_size"])))
+            left -= len(columns[0])
             if self._metrics:
                 meaning = meaning or self.meaning()
                 metrics.check_task(self._metrics, meaning.task)
-                rows = self._output_and_label(columns, meaning) | ({} if weight is None else {"weight": weight})
-                scores.add_outputs(self._metrics, meaning, self.settings["threshold"], rows)
-        return scores
+                weight = {"weight": columns[-1]} if self._sources[-1].role == "weight" else {}
+                rows = self._output_and_label(columns, meaning) | weight
+                metrics.add_outputs(figures, self._metrics, meaning, self.settings["threshold"], rows)
 
     def _output_and_label(self, columns: Columns, meaning: Meaning) -> dict[str, Any]:
         output = next(iter(self.framework.predict(columns).values())).reshape(len(columns[0]), -1)
@@ -178,15 +176,17 @@ class Trainee:
         places = labels.places_for(self._output, meaning, names, widths)
         return {"output": output, "label": np.hstack([given[place] for place in places])}
 
-    def metrics(self, scores: Scores) -> dict[str, float]:
-        return scores.metrics(self._metrics, self.meaning(), type(self.framework))
+    def metrics(self, figures: Figures) -> dict[str, float]:
+        """Takes the figures of all workers."""
+        ours = metrics.compute(figures, self._metrics, self.meaning(), type(self.framework))
+        return metrics.reported(self.learner.conclude(figures) | ours)
 
     def findings(self, *, stepped: bool) -> Findings:
         evidence = Evidence()
         if self.training.rows:
             if not stepped:  # its part of the job was done already
                 with contextlib.suppress(Exception):  # a step_fn cannot be tried without training
-                    self.learner.score(self.batch(self._sample))
+                    self.learner.validate([self.batch(self._sample)], Figures())
             evidence = self.learner.evidence()
         shapes = [checker.shape for checker in self._checkers if checker.source.role == "feature"]
         return Findings(

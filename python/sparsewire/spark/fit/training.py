@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,8 @@ from ...core.extras import undisturbed
 from ...core.job import Ticket
 from ...core.worker import Worker
 from ...frameworks.base import Columns
+from ...frameworks.figures import Figures
 from . import metrics
-from .metrics import Scores
 from .recipe import Recipe
 from .trainee import Trainee
 
@@ -127,15 +127,23 @@ class Trainer:
 
     def _end_epoch(self, worker: Worker) -> None:
         """Scores the published centre on this worker's validation rows."""
-        trainee, scores = self._trainee, Scores()
+        trainee, figures = self._trainee, Figures()
         if trainee.validation.rows:
             with worker.center():
-                scores = trainee.score(after_batch=worker._pulse.note_progress)
-        means = scores.means()
-        trainee.learner.end_epoch(means)
-        worker._end_epoch(means.get("loss"), scores.weight, self._share(worker, scores, means))
+                trainee.learner.validate(self._validation_batches(worker, figures), figures)
+        own = figures.numbers()
+        trainee.learner.end_epoch(own)
+        loss, count = own.get("loss"), figures.count("loss")
+        if loss is not None and count is None:  # a sum, and the job takes the workers' mean
+            loss, count = loss * self._plan.ticket.settings["workers"], 1.0
+        worker._end_epoch(loss, count or 0.0, self._share(worker, figures, own))
 
-    def _share(self, worker: Worker, scores: Scores, means: dict[str, float]) -> dict[str, Any]:
+    def _validation_batches(self, worker: Worker, figures: Figures) -> Iterator[Columns]:
+        for columns in self._trainee.validation_batches(figures):
+            yield columns
+            worker._pulse.note_progress()
+
+    def _share(self, worker: Worker, figures: Figures, means: dict[str, float]) -> dict[str, Any]:
         """Returns what the job is to hear of this epoch's metrics. The last worker to get here computes them."""
         settings = self._settings
         if not (settings["metrics"] or settings["monitor"] or settings["eval_fn"] or settings.get("own_figures")):
@@ -147,6 +155,6 @@ class Trainer:
                 known := [*metrics.wanted(settings["metrics"], settings["monitor"]), *means]
             ):
                 raise ValueError(f'monitor is "{monitor[0]}", but validation gives only {known}')
-        if notes := worker._share_scores(scores.to_bytes()):
-            report |= {"metrics": self._trainee.metrics(Scores.merged(notes)), "ranks": len(notes)}
+        if notes := worker._share_scores(figures.to_bytes()):
+            report |= {"metrics": self._trainee.metrics(Figures.merged(notes)), "ranks": len(notes)}
         return report
