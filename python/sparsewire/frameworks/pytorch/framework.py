@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..base import Columns, Framework, Input, Settings, Source
 from ..learner import Learner
 from ..meaning import Form, Meaning
-from . import lightning, losses, outputs, serving, weights
+from . import lightning, losses, modes, outputs, serving, weights
 from .adapter import uncompiled
 from .collate import Collator
 from .learner import Objective, TorchLearner
@@ -128,4 +128,5 @@ def _build(model_fn: Callable[[], Any], seed: int) -> torch.nn.Module:
         module = model_fn()
     if not isinstance(module, torch.nn.Module):
         raise ValueError(f"model_fn must return a torch.nn.Module, got {type(module).__name__}")
+    modes.remember(module)
     return module.eval()
