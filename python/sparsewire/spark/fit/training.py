@@ -1,7 +1,8 @@
-"""One worker's training loop."""
+"""One worker's part in a job: it joins, and feeds its learner with batches until its quota is spent."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from ...core.job import Ticket
 from ...core.worker import Worker
 from ...frameworks.base import Columns
 from ...frameworks.figures import Figures
+from ...frameworks.learner import Step
 from . import metrics
 from .recipe import Recipe
 from .trainee import Trainee
@@ -56,94 +58,123 @@ def split(columns: Columns, parts: int, least: int) -> list[Columns]:
 
 class Trainer:
     def __init__(self, plan: Plan, rank: int, trainee: Trainee) -> None:
-        self._plan, self._rank, self._trainee, self._settings = plan, rank, trainee, trainee.settings
-        self._epochs: int = self._settings["epochs"]
-        self._batch_size: int = plan.ticket.settings["batch_size"]
+        self._plan, self._rank, self._trainee = plan, rank, trainee
 
     def run(self, attempt: int) -> bool:
         """Returns whether it took a step."""
-        trainee, rows = self._trainee, self._trainee.training.rows
-        wait_for = self._plan.wait_for if rows else 1  # without rows it joins only so that nobody waits for it
+        plan, trainee, rows = self._plan, self._trainee, self._trainee.training.rows
+        wait_for = plan.wait_for if rows else 1  # without rows it joins only so that nobody waits for it
         if rows:
             with undisturbed(trainee.framework.model):  # joining puts the other buffers back
                 trainee.prepare()
-            trainee.learner.begin(self._epochs * -(-rows // self._batch_size))
-        with Worker(
-            self._plan.ticket, trainee.framework.model, self._rank, attempt=attempt, wait_for=wait_for
-        ) as worker:
+            trainee.learner.begin(trainee.settings["epochs"] * _batches(rows, plan.ticket.settings["batch_size"]))
+        with Worker(plan.ticket, trainee.framework.model, self._rank, attempt=attempt, wait_for=wait_for) as worker:
             inherited = worker.steps
             if rows:
-                self._announce(worker, rows)
-                self._train(worker)
+                trainee.learner.train(WorkerFeed(plan, self._rank, trainee, worker))
             return worker.steps > inherited
 
-    def _announce(self, worker: Worker, rows: int) -> None:
+
+def _batches(rows: int, size: int) -> int:
+    """Counts the batches of one pass, in which a last row joins the batch before it."""
+    return max(1, -(-(rows - (size > 1)) // size))
+
+
+class WorkerFeed:
+    """The `Feed` of a worker that has joined its job."""
+
+    def __init__(self, plan: Plan, rank: int, trainee: Trainee, worker: Worker) -> None:
+        self._plan, self._rank, self._trainee, self._worker = plan, rank, trainee, worker
+        self._settings = settings = trainee.settings
+        self._batch_size: int = plan.ticket.settings["batch_size"]  # the rows of one step
+        self._taken = 0  # the rows of the step that is under way
+        rows = trainee.training.rows
+        self.epochs: int = settings["epochs"]
+        self.steps_per_epoch = _batches(rows, self._batch_size)
+        self.batches_per_epoch: int = min(
+            self.steps_per_epoch * settings["accumulate"], -(-rows // settings["batch_size"])
+        )
+        self.validates = trainee.validation.rows > 0
+        self._announce(rows)
+        self._rewind()
+
+    def _announce(self, rows: int) -> None:
         """A retried task goes on where the last attempt's pushes ended."""
+        worker = self._worker
         if (samples := self._plan.samples) is None:
-            left = (self._epochs - worker.epochs) * rows - min(worker.epoch_samples, rows)
+            left = (self.epochs - worker.epochs) * rows - min(worker.epoch_samples, rows)
             worker.plan(worker.samples + max(0, left), rows)
         else:
             worker.plan(max(samples, worker.samples), min(rows, samples))
-            self._epochs = max(self._epochs, worker.epochs + 1) if worker.samples_left else worker.epochs
+            self.epochs = max(self.epochs, worker.epochs + 1) if worker.samples_left else worker.epochs
 
-    def _train(self, worker: Worker) -> None:
-        trainee, seed = self._trainee, (self._settings["seed"], self._rank)
-        rows = trainee.stream(trainee.training, seed, worker.samples)
-        while worker.epochs < self._epochs and not worker.should_stop:
-            self._begin_epoch(worker.epochs)
-            while size := self._next_size(worker):
-                if not self._step(worker, trainee.batch(rows.take(size, whole=self._plan.samples is not None))):
-                    rows = trainee.stream(trainee.training, seed, worker.samples)
-                if worker.should_stop:
-                    return
-            self._end_epoch(worker)
+    def _rewind(self) -> None:
+        seed = self._settings["seed"], self._rank
+        self._stream = self._trainee.stream(self._trainee.training, seed, self._worker.samples)
 
-    def _next_size(self, worker: Worker) -> int:
-        """Returns 0 at the end of an epoch: an equal part of what is left of the worker's quota."""
-        length = (worker.epoch_samples + worker.samples_left) // (self._epochs - worker.epochs)
-        left, size = length - worker.epoch_samples, worker.batch_size or self._batch_size
-        return 0 if left <= 0 else size if self._plan.samples is not None else min(size, max(2, left))
+    def counts(self) -> tuple[int, int, int]:
+        return self._worker.epochs, self._worker.steps, self._worker.epoch_steps
 
-    def _step(self, worker: Worker, columns: Columns) -> bool:
-        """Returns False if the batch was too large, and its rows are to be taken again."""
-        settings, learner = self._settings, self._trainee.learner
-        factor = rate_factor(settings["lr_schedule"], settings["warmup"], worker.progress)
-        parts = split(columns, settings["accumulate"], min(2, settings["batch_size"]))  # BatchNorm needs two rows
-        try:
-            loss = learner.step(parts, worker.progress, factor)
-        except learner.OUT_OF_MEMORY:
-            if not worker.shrink_batch():
-                raise
-            return False
-        worker.step(loss, len(columns[0]))
-        return True
+    def position(self) -> int:
+        rows = self._trainee.training.rows
+        passes, rest = divmod(round(self._worker.progress * self.epochs * rows), rows)
+        return passes * self.steps_per_epoch + min(rest // self._batch_size, self.steps_per_epoch - 1)
 
-    def _begin_epoch(self, epoch: int) -> None:
+    def stopped(self) -> bool:
+        return self._worker.should_stop
+
+    def finished(self) -> bool:
+        return self._worker.epochs >= self.epochs or self.stopped()
+
+    def begin_epoch(self) -> int:
         """Gives each worker and epoch its own dropout and augmentation."""
-        seed = int(np.random.default_rng([self._settings["seed"], self._rank, epoch, 1]).integers(1 << 31))
-        np.random.seed(seed)
+        rng = np.random.default_rng([self._settings["seed"], self._rank, self._worker.epochs, 1])
+        np.random.seed(seed := int(rng.integers(1 << 31)))
         random.seed(seed)
-        self._trainee.learner.begin_epoch(epoch, seed)
+        return seed
 
-    def _end_epoch(self, worker: Worker) -> None:
-        """Scores the published centre on this worker's validation rows."""
-        trainee, figures = self._trainee, Figures()
-        if trainee.validation.rows:
-            with worker.center():
-                trainee.learner.validate(self._validation_batches(worker, figures), figures)
+    def _rows_left(self) -> int:
+        """An epoch is an equal part of what is left of the worker's quota."""
+        worker = self._worker
+        return (worker.epoch_samples + worker.samples_left) // (self.epochs - worker.epochs) - worker.epoch_samples
+
+    def has_step(self) -> bool:
+        return self._rows_left() > 0
+
+    def take(self) -> Step:
+        settings, progress, whole = self._settings, self._worker.progress, self._plan.samples is not None
+        left, size = self._rows_left(), self._worker.batch_size or self._batch_size
+        columns = self._trainee.batch(self._stream.take(size if whole else min(size, max(2, left)), whole=whole))
+        self._taken = len(columns[0])
+        parts = split(columns, settings["accumulate"], min(2, settings["batch_size"]))  # BatchNorm needs two rows
+        factor = rate_factor(settings["lr_schedule"], settings["warmup"], progress)
+        return Step(parts, progress, factor, self._taken >= left)
+
+    def stepped(self, loss: Any) -> None:
+        self._worker.step(loss, self._taken)
+
+    def shrink(self) -> bool:
+        self._rewind()
+        return self._worker.shrink_batch()
+
+    @contextlib.contextmanager
+    def validation(self, figures: Figures) -> Iterator[Iterator[Columns]]:
+        with self._worker.center():
+            yield self._validation_batches(figures)
+
+    def end_epoch(self, figures: Figures) -> None:
         own = figures.numbers()
-        trainee.learner.end_epoch(own)
         loss, count = own.get("loss"), figures.count("loss")
         if loss is not None and count is None:  # a sum, and the job takes the workers' mean
             loss, count = loss * self._plan.ticket.settings["workers"], 1.0
-        worker._end_epoch(loss, count or 0.0, self._share(worker, figures, own))
+        self._worker._end_epoch(loss, count or 0.0, self._share(figures, own))
 
-    def _validation_batches(self, worker: Worker, figures: Figures) -> Iterator[Columns]:
+    def _validation_batches(self, figures: Figures) -> Iterator[Columns]:
         for columns in self._trainee.validation_batches(figures):
             yield columns
-            worker._pulse.note_progress()
+            self._worker._pulse.note_progress()
 
-    def _share(self, worker: Worker, figures: Figures, means: dict[str, float]) -> dict[str, Any]:
+    def _share(self, figures: Figures, means: dict[str, float]) -> dict[str, Any]:
         """Returns what the job is to hear of this epoch's metrics. The last worker to get here computes them."""
         settings = self._settings
         if not (settings["metrics"] or settings["monitor"] or settings["eval_fn"] or settings.get("own_figures")):
@@ -155,6 +186,6 @@ class Trainer:
                 known := [*metrics.wanted(settings["metrics"], settings["monitor"]), *means]
             ):
                 raise ValueError(f'monitor is "{monitor[0]}", but validation gives only {known}')
-        if notes := worker._share_scores(figures.to_bytes()):
+        if notes := self._worker._share_scores(figures.to_bytes()):
             report |= {"metrics": self._trainee.metrics(Figures.merged(notes)), "ranks": len(notes)}
         return report
