@@ -22,6 +22,7 @@ type Center struct {
 	tables  *serverTables
 	blocks  []Block
 	initial string
+	lone    bool
 
 	locks   []sync.Mutex // guard c and buffers, block by block
 	c       [][]float32
@@ -45,8 +46,11 @@ func NewCenter(rule Rule, blocks []Block, values []float32) (*Center, error) {
 	if err := checkFinite(c.c); err != nil {
 		return nil, err
 	}
-	c.p, c.initial = clone(c.c), digest(c.c)
+	if c.p, c.initial = c.c, digest(c.c); !rule.Lone {
+		c.p = clone(c.c)
+	}
 	c.differ = newDiffer(blocks, c.c, c.p, false, func(id int, d *sparse.Vector) { d.AddTo(c.p[id], 1) })
+	c.lone = rule.Lone
 	c.locks, c.merger = c.differ.locks, rule.law().merger(c)
 	c.tables = newServerTables(c)
 	c.log.limit = countWeights(blocks) // a quarter of what a snapshot costs
@@ -62,6 +66,10 @@ func (c *Center) Version() uint64 { return c.version.Load() }
 
 // Apply adds b*q to the centre.
 func (c *Center) Apply(push Push, from Origin) {
+	if c.lone {
+		c.applyLone(push, from)
+		return
+	}
 	for _, p := range push.decays {
 		c.tables.absorbDecay(p.id, sparse.Decay(p.body), from)
 	}

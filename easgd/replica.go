@@ -63,6 +63,9 @@ func (r *Replica) Push(workers int, last bool) (Update, error) {
 	if err != nil {
 		return nil, err
 	}
+	if r.rule.Lone {
+		r.tables.each(rows, func(id int, q *sparse.Vector) { q.AddTo(r.r[id], 1) })
+	}
 	if r.rule.Whiten { // its new push takes the place of the one that it holds
 		for _, h := range r.held {
 			r.tables.giveUp(h)

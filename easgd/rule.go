@@ -36,6 +36,8 @@ type Rule struct {
 	Up, Down float64
 	// Whiten, with Follow, makes it the rule that [Whiten] describes. Its workers exchange in rounds.
 	Whiten bool
+	// Lone, with Follow, makes it the rule that [Lone] describes.
+	Lone bool
 }
 
 // law is all that differs from one rule to the next.
@@ -64,6 +66,8 @@ type merger interface {
 
 func (r Rule) law() law {
 	switch {
+	case r.Lone:
+		return lone{}
 	case r.Whiten:
 		return whiten{}
 	case r.Follow:
@@ -100,6 +104,8 @@ type Origin struct {
 	Lag uint64
 	// Last marks a worker's final push.
 	Last bool
+	// Values marks one from [Replica.PushValues] or [Replica.AllValues].
+	Values bool
 }
 
 // share returns the push's weight in the mean of the workers.

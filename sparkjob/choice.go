@@ -27,7 +27,7 @@ func (s Settings) ChooseRule(l Layout) Settings {
 			inMatrices += t.Len()
 		}
 	}
-	suits := inMatrices >= fewestToWhiten && 2*inMatrices >= l.Weights()
+	suits := !s.Lone && inMatrices >= fewestToWhiten && 2*inMatrices >= l.Weights()
 	if s.Rule = RuleFollow; s.Bandwidth != "" || suits && (s.Density == nil || *s.Density >= sparsest && *s.Density < 1) {
 		s.Rule = RuleWhiten
 	}

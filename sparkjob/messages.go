@@ -113,6 +113,8 @@ type Push struct {
 	Beat bool `json:"beat,omitempty"`
 	// Held says that it has no weights, because the push before is not published yet. It takes no part in a round.
 	Held bool `json:"held,omitempty"`
+	// Values says that its blocks hold weights and not their moves. That is only for a job that is [Settings.Lone].
+	Values bool `json:"values,omitempty"`
 	Report
 }
 

@@ -77,6 +77,9 @@ type Settings struct {
 	// Tables lists the places in the layout, such as "0,3", of matrices in which a step moves few rows. Those are
 	// exchanged row by row, if the rule is [Settings.Rowwise]. A server of the first release refuses it.
 	Tables string `json:"tables,omitempty"`
+	// Lone puts [easgd.Lone] in the place of the rule, which then gives only the usual period and density. The
+	// creator of a job with one worker sets it. A server of an earlier release refuses it.
+	Lone bool `json:"lone,omitempty"`
 }
 
 // DefaultSettings are those of a job with one worker.
@@ -118,6 +121,8 @@ func (s Settings) Validate() error {
 		return fmt.Errorf("workers must be from 1 to %d, got %d", MaxWorkers, s.Workers)
 	case !known:
 		return fmt.Errorf("rule must be %q, %q, %q or %q, got %q", RuleWhiten, RuleFollow, RulePruned, RuleEASGD, s.Rule)
+	case s.Lone && s.Workers > 1:
+		return fmt.Errorf("a lone job has one worker, got %d", s.Workers)
 	case s.Steps() < 1:
 		return fmt.Errorf("period must be at least 1, got %d", s.Steps())
 	case !(s.density() > 0 && s.density() <= 1):
@@ -213,6 +218,9 @@ func (s Settings) Deadline() time.Duration {
 
 // ExchangeRule returns the preset that the settings name.
 func (s Settings) ExchangeRule() easgd.Rule {
+	if s.Lone {
+		return easgd.Lone(s.density())
+	}
 	switch s.Rule {
 	case RuleWhiten:
 		return easgd.Whiten(s.density())

@@ -38,6 +38,7 @@ func Resume(ctx context.Context, cluster Cluster, settings sparkjob.Settings, la
 	if err := layout.Validate(); err != nil {
 		return nil, err
 	}
+	settings.Lone = settings.Workers == 1
 	settings = settings.ChooseRule(layout)
 	settings.Shards, settings.Packed = len(cluster.Servers), layout.WorthPacking()
 	if !settings.Rowwise() {
@@ -47,6 +48,9 @@ func Resume(ctx context.Context, cluster Cluster, settings sparkjob.Settings, la
 		j, err := create(ctx, cluster, settings, layout, values, progress)
 		refused := func(text string) bool { return arrowio.Is(err, arrowio.Invalid) && strings.Contains(err.Error(), text) }
 		switch {
+		case settings.Lone && refused(`unknown setting "lone"`): // the mean of one worker's weights is those weights
+			settings.Lone, settings.Rule, settings.Density = false, sparkjob.RuleFollow, new(1.0)
+			settings.Bandwidth, settings.Tables = "", ""
 		case settings.Packed && refused(`unknown setting "packed"`):
 			settings.Packed = false // the same job, with more bytes
 		case settings.Tables != "" && refused(`unknown setting "tables"`):

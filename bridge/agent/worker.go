@@ -148,6 +148,11 @@ func (w *Worker) Corrected() (starts []int64, taken bool) {
 	return starts, taken
 }
 
+// Lone reports whether it is its job's only worker. Its corrections are then zero, and the centre is a copy
+// of its weights. That copy is exact after the last push and, in a job with patience, at the end of an epoch.
+// [Worker.Only] must not precede those pushes.
+func (w *Worker) Lone() bool { return w.ticket.Settings.Lone }
+
 // Stage writes the replica of the published centre to staging.
 func (w *Worker) Stage() {
 	w.between(func(links []*exchange.Link) {

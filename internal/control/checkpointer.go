@@ -134,7 +134,8 @@ func (k *checkpointer) save(ctx context.Context, dir string) error {
 	}
 	ticket, state := k.job.Ticket(), k.last
 	state.Description = sparkjob.Description{Job: ticket.Job, Settings: ticket.Settings, Layout: k.order.Layout}
-	state.Settings.Shards, state.Settings.Packed, state.Rows, state.Progress = 1, false, k.order.Rows, progress
+	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone, state.Settings.Tables = 1, false, false, ""
+	state.Rows, state.Progress = k.order.Rows, progress
 	best := k.pullBest(ctx, &state.Progress)
 	values := make([]float32, state.Layout.Len())
 	if err := k.job.Pull(ctx, state.Layout, values, false); err != nil {

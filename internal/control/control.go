@@ -145,7 +145,9 @@ func (p *process) do(ctx context.Context, command any) (any, error) {
 		case Push:
 			return p.push(w, c)
 		case Stage:
-			w.Stage()
+			if !w.Lone() {
+				w.Stage()
+			}
 			return nil, nil
 		}
 	default:

@@ -15,7 +15,7 @@ import (
 
 // Version must rise with any change to the messages. Each end refuses another than its own,
 // which it can meet if the binary was built apart from the Python package.
-const Version = 4
+const Version = 5
 
 // line is a command as it travels. Op is the name of its type.
 type line struct {
@@ -172,7 +172,10 @@ type Join struct {
 type Joined struct {
 	sparkjob.Position
 	Lockstep bool `json:"lockstep"`
-	News     News `json:"news"`
+	// Lone says that corrections are zero. WholeEpochs says that a push which ends an epoch must not be partial.
+	Lone        bool `json:"lone"`
+	WholeEpochs bool `json:"whole_epochs"`
+	News        News `json:"news"`
 }
 
 // Push exchanges the weights in the staging file. It is answered when that holds the correction.
@@ -200,7 +203,7 @@ type News struct {
 	Taken bool   `json:"taken"`
 }
 
-// Stage writes the published centre to the staging file.
+// Stage replaces the worker's weights in the staging file by the job's model: the published centre, unless it trains alone.
 type Stage struct{}
 
 // Hurry asks for the answer to a Push as soon as possible.

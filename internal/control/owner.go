@@ -89,7 +89,7 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 	}
 	o.checkpointer.start(ctx, o.job)
 	o.recorder = startRecorder(ctx, o.job, c, start.progress.Totals)
-	old := o.job.Ticket().Settings.Rule != settings.ChooseRule(c.Layout).Rule
+	old := settings.Workers > 1 && o.job.Ticket().Settings.Rule != settings.ChooseRule(c.Layout).Rule
 	return Created{o.job.Ticket(), start.progress.Totals.Steps, start.otherRows, start.restored, old}, nil
 }
 

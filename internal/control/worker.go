@@ -23,7 +23,7 @@ func (p *process) join(ctx context.Context, c Join) (any, error) {
 	}
 	p.rank = c.Rank
 	p.worker.Store(w)
-	return Joined{w.Position(), c.Ticket.Settings.Lockstep(), newsOf(w)}, nil
+	return Joined{w.Position(), c.Ticket.Settings.Lockstep(), w.Lone(), w.Lone() && c.Ticket.Settings.Patience != nil, newsOf(w)}, nil
 }
 
 func (p *process) push(w *agent.Worker, c Push) (any, error) {

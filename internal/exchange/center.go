@@ -58,6 +58,7 @@ type Center struct {
 	broadcast bool
 	slowest   int     // the members' clock at the last broadcast
 	leaving   int     // the last pushes that are applied, and wait for their ack
+	applied   int     // pushes, in this process
 	pushed    float64 // when the latest push was applied
 	rewriting bool    // a publication, a snapshot or a rebase is under way
 

@@ -67,6 +67,7 @@ type Link struct {
 	// taken a step from there, all that it holds was learnt from the version that it had before.
 	caughtUp, behind *uint64
 	finished         bool
+	unsure           bool // it is lone, and the centre may differ from the replica
 	lap              lap
 	period           int
 	turn             *turn // nil while the caller holds the staging vector
@@ -181,7 +182,7 @@ func (l *Link) push(last bool) error {
 	var update easgd.Update
 	var err error
 	if !withheld {
-		update, err = l.replica.Push(max(1, l.state.Live), last)
+		update, err = l.encode(&header)
 	}
 	if err == nil && (last || header.EpochEnd != nil || l.seq%bufferPeriod == 1) {
 		update, err = l.replica.AppendBuffers(update)
@@ -194,7 +195,7 @@ func (l *Link) push(last bool) error {
 	}
 	l.pending, l.unsent, l.heard = &outgoing{Transmit: Transmit{header, update}, version: l.state.Version}, sparkjob.Report{}, l.now
 	if l.connected {
-		l.transmit(l.pending.Transmit)
+		return l.transmitPending()
 	}
 	return nil
 }
@@ -273,7 +274,7 @@ func (l *Link) settle() error {
 	case l.complete() && t.joining:
 	case l.complete():
 		l.position.Advance(l.pending.Header.Report)
-		if p := l.pending; p.overdue && l.state.Version > p.version+maxLag {
+		if p := l.pending; p.overdue && l.state.Version > p.version+maxLag && !l.settings.Lone {
 			l.caughtUp = new(p.version)
 		}
 		l.finished, l.pending = l.pending.Header.Last, nil

@@ -54,6 +54,7 @@ type memory struct {
 
 type snapshot struct {
 	easgd.CatchUp
+	applied int // the pushes before it
 	readers int
 }
 
@@ -76,7 +77,12 @@ func (m *memory) giveBack(bytes int64) {
 // catchUp returns what a replica lacks, or nil if it must wait for a snapshot.
 // known says that it holds the values of version.
 func (c *Center) catchUp(s *session, version uint64, known bool) *reading {
-	if logged, ok := c.values.Logged(version); ok && known {
+	// A lone worker's pushes are in no publication. It lacks nothing, but one that takes its place lacks them all.
+	lone := c.Settings.Lone
+	if lone && (s.welcomed || s.hello.Resume != nil) {
+		return &reading{CatchUp: easgd.CatchUp{Version: c.values.Version()}}
+	}
+	if logged, ok := c.values.Logged(version); ok && known && (!lone || c.applied == 0) {
 		return &reading{CatchUp: logged}
 	}
 	if s.welcomed && !s.lagging {
@@ -84,7 +90,7 @@ func (c *Center) catchUp(s *session, version uint64, known bool) *reading {
 		c.do(Log{true, "worker reads more slowly than the others publish, so its model lags", []any{"rank", s.member.Rank, "host", s.member.Host}})
 	}
 	for _, shared := range slices.Backward(c.memory.snapshots) {
-		if _, ok := c.values.Logged(shared.Version); ok {
+		if _, ok := c.values.Logged(shared.Version); ok && (!lone || shared.applied == c.applied) {
 			return &reading{CatchUp: shared.CatchUp, snapshot: shared}
 		}
 	}
@@ -100,7 +106,7 @@ func (c *Center) takeSnapshot() {
 	if !m.wanted || c.rewriting || len(m.snapshots) >= maxSnapshots || len(m.snapshots) > 0 && !m.borrow(c.snapshotSize()) {
 		return
 	}
-	taken := &snapshot{CatchUp: easgd.CatchUp{Version: 1 << 63}, readers: 1} // which no session takes yet
+	taken := &snapshot{CatchUp: easgd.CatchUp{Version: 1 << 63}, readers: 1, applied: c.applied} // which no session takes yet
 	m.snapshots, c.rewriting = append(m.snapshots, taken), true
 	var whole easgd.CatchUp
 	var err error

@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/sparsewire/sparsewire/easgd"
@@ -19,6 +20,9 @@ type Incoming struct {
 // it may be called beside other events.
 func (c *Center) Check(header sparkjob.Push, update easgd.Update) Incoming {
 	in := Incoming{header: header, update: update, err: header.Validate()}
+	if header.Values && !c.Settings.Lone {
+		in.err = errors.New("only a lone worker may push values")
+	}
 	if in.err == nil && !header.Beat {
 		in.push, in.err = c.values.Check(update)
 	}
@@ -68,6 +72,7 @@ func (c *Center) apply(s *session, in Incoming) {
 	version := c.values.Version()
 	origin := easgd.Origin{
 		Rank: member.Rank, Workers: workers, Weight: c.members.Weight(member), Lag: version - min(version, header.Version), Last: header.Last,
+		Values: header.Values,
 	}
 	var size float64
 	push := in.push
@@ -78,6 +83,7 @@ func (c *Center) apply(s *session, in Incoming) {
 			}
 		},
 		done: func() {
+			c.applied++
 			keep := c.record(member.Rank, header)
 			if header.Last {
 				c.progress.Measure(size)

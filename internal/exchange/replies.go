@@ -83,7 +83,9 @@ func (l *Link) takeIn() error {
 		l.state.Ack, l.state.Due = before.Ack, before.Due
 	}
 	if !l.connected {
-		l.welcomed(p.Reply, before)
+		if err := l.welcomed(p.Reply, before); err != nil {
+			return err
+		}
 	}
 	if t := p.Reply.Tempo; t != nil {
 		l.period = t.Period
@@ -100,7 +102,7 @@ func (l *Link) takeIn() error {
 	return l.replica.Receive(p.Update, p.Reply.Snapshot)
 }
 
-func (l *Link) welcomed(reply, before sparkjob.Reply) {
+func (l *Link) welcomed(reply, before sparkjob.Reply) error {
 	l.connected, l.replica.Plain = true, reply.Revision == 0
 	if l.hello.Resume == nil && reply.Position != nil {
 		l.position = *reply.Position
@@ -113,10 +115,11 @@ func (l *Link) welcomed(reply, before sparkjob.Reply) {
 			l.pending.overdue = false // the jump in the version is no sign that it has missed anything
 		}
 		l.replica.Restarted(*reply.Restored)
-		l.lap.pushed = false
+		l.lap.pushed, l.unsure = false, l.settings.Lone
 		l.unsent.Planned, l.unsent.Rows = max(l.unsent.Planned, l.assignment.Quota), l.rows // the server has forgotten them
 	}
 	if l.pending != nil && l.state.Ack < l.seq {
-		l.transmit(l.pending.Transmit)
+		return l.transmitPending()
 	}
+	return nil
 }

@@ -165,6 +165,7 @@ func randomSimulation(seed uint64, rule string) *simulation {
 		settings.Staleness = pick(rng, nil, new(0), new(2))
 		settings.Rule = pick(rng, rule, rule, sparkjob.RulePruned, sparkjob.RuleEASGD)
 	}
+	settings.Lone = settings.Workers == 1 && seed%5 != 0 // a client of an earlier release does not ask for it
 	if seed%3 == 0 && settings.Rowwise() {
 		settings.Tables = fmt.Sprint(len(layoutFor(settings)) - 2)
 	}
@@ -227,6 +228,9 @@ func (s *simulation) run() float64 {
 	left := distance(center, s.target) / distance(s.initial, s.target)
 	if !(left < 0.1) {
 		s.fail("the centre ended at %.2f of its first distance from the target", left)
+	}
+	if s.settings.Lone && !slices.Equal(center, s.trainers[0].x) {
+		s.fail("the centre is %.3g from the lone worker's weights", distance(center, s.trainers[0].x))
 	}
 	if head := distance(center[headStart:], s.target[headStart:]); s.settings.Tables != "" && !(head < 0.2) {
 		s.fail("the table ended %.2f from its target", head)

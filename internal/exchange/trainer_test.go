@@ -278,7 +278,7 @@ func (t *trainer) settled(shard int, err error) {
 		return
 	case err != nil:
 		t.fail("%v failed on shard %d: %v", t, shard, err)
-	case checksum(must(l.replica.Snapshot())) != t.servers[shard].published[l.state.Version]:
+	case !t.settings.Lone && checksum(must(l.replica.Snapshot())) != t.servers[shard].published[l.state.Version]:
 		t.fail("the replica of %v is not version %d of shard %d", t, l.state.Version, shard)
 	}
 	if t.unsettled--; t.unsettled > 0 {

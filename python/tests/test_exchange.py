@@ -68,7 +68,7 @@ def test_workers_that_finish_one_after_another_count_equally(workers):
 def drifted(move, *, close):
     """Returns the centre after one worker has made `move` over 40 periods."""
     local, center = ({name: np.zeros_like(values) for name, values in move.items()} for _ in range(2))
-    with sw.Job(center) as job, sw.Worker(job.ticket, local) as worker:
+    with sw.Job(center, 2) as job, sw.Worker(job.ticket, local) as worker:
         for _ in range(40):
             for name in local:
                 local[name] += move[name] / 40
@@ -175,7 +175,7 @@ def test_a_loss_that_merely_rises_is_saved(tmp_path):
 def test_tiny_tensors_cost_at_most_twice_as_much_as_one():
     def pushed(shapes):
         model = {f"t{i}": np.zeros(size, np.float32) for i, size in enumerate(shapes)}
-        with sw.Job(model, period=1, density=0.095, shards=2) as job, sw.Worker(job.ticket, model) as worker:
+        with sw.Job(model, 2, period=1, density=0.095, shards=2) as job, sw.Worker(job.ticket, model) as worker:
             for step in range(10):
                 for values, move in zip(model.values(), np.split(normal(50_000, step), len(shapes)), strict=True):
                     values += move

@@ -120,7 +120,7 @@ def test_the_best_epoch_is_kept_and_patience_runs_out():
 
 def test_center_lends_the_published_weights():
     local = zeros(4)
-    with sw.Job(local) as job, sw.Worker(job.ticket, local) as worker:
+    with sw.Job(local, 2) as job, sw.Worker(job.ticket, local) as worker:
         local["w"] += 5
         with worker.center():
             assert (local["w"] == 0).all()

@@ -16,7 +16,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "protocol.md"
 
 @pytest.fixture
 def job(standing):
-    with sw.Job({"w": np.arange(6.0).reshape(2, 3), "b": np.ones(2)}, rule="easgd", servers=[standing()]) as job:
+    with sw.Job({"w": np.arange(6.0).reshape(2, 3), "b": np.ones(2)}, 2, rule="easgd", servers=[standing()]) as job:
         yield job
 
 

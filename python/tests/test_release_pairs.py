@@ -85,7 +85,7 @@ def matrix():
 def test_a_job_that_names_no_rule_follows_on_a_released_server_and_says_so(standing):
     servers = [standing(program=BINARIES["released"])]
     with pytest.warns(RuntimeWarning, match='too old for the rule "whiten", so this job uses "follow"'):
-        job = sw.Job(model := matrix(), servers=servers)
+        job = sw.Job(model := matrix(), 2, servers=servers)
     with job:
         with sw.Worker(job.ticket, local := matrix()):
             local["w"] += 1
@@ -94,20 +94,31 @@ def test_a_job_that_names_no_rule_follows_on_a_released_server_and_says_so(stand
     assert model["w"] == pytest.approx(1)
     for settings in {"rule": "whiten"}, {"bandwidth": "1mbit"}:
         with pytest.raises(sw.SparsewireError, match=f"the server is too old for {next(iter(settings))}"):
-            sw.Job(matrix(), servers=servers, **settings)
+            sw.Job(matrix(), 2, servers=servers, **settings)
+
+
+def test_a_lone_worker_is_not_altered_by_a_released_server(standing):
+    moves = np.random.default_rng(0).standard_normal((100, 100, 100), np.float32)
+    with sw.Job(model := matrix(), rule="pruned", servers=[standing(program=BINARIES["released"])]) as job:
+        with sw.Worker(job.ticket, local := matrix()) as worker:
+            for move in moves:
+                local["w"] += move
+                worker.step()
+        job.pull(model)
+    assert model["w"] == pytest.approx(moves.sum(0), abs=1e-4)
 
 
 def test_a_released_checkpoint_goes_on_under_whiten(tmp_path):
     program = """if True:
         import sys, numpy as np, sparsewire as sw
         model = {"w": np.zeros((100, 100), np.float32)}
-        with sw.Job(model, shards=2, checkpoint_dir=sys.argv[1]) as job, sw.Worker(job.ticket, model) as worker:
+        with sw.Job(model, 2, shards=2, checkpoint_dir=sys.argv[1]) as job, sw.Worker(job.ticket, model) as worker:
             model["w"] += 3
             worker.step()
     """
     environment = os.environ | {"PYTHONPATH": str(RELEASED)}
     subprocess.run([sys.executable, "-c", program, tmp_path], env=environment, check=True, timeout=100)
-    with sw.Job(matrix(), shards=2, checkpoint_dir=tmp_path) as job, sw.Worker(job.ticket, local := matrix()) as worker:
+    with sw.Job(matrix(), 2, shards=2, checkpoint_dir=tmp_path) as job, sw.Worker(job.ticket, local := matrix()) as worker:
         assert (job.summary.rule, worker.steps) == ("whiten", 1)
         assert local["w"] == pytest.approx(3)
 

@@ -54,10 +54,10 @@ def train(net, after_step, steps=200, ids=None, decay=0.0, optimizer=torch.optim
         (dense, {}, {"optimizer": torch.optim.Adam, "weight_decay": 1e-5}),
     ],
 )
-def test_one_worker_gives_the_table_of_a_plain_loop(kind, settings, options):
+def test_a_worker_whose_peer_never_comes_gives_the_table_of_a_plain_loop(kind, settings, options):
     start, alone, net, got = (Net(kind) for _ in range(4))
     train(alone, lambda: None, **options)
-    with sw.Job(net, 1, **settings) as job:
+    with sw.Job(net, 2, **settings) as job:
         with sw.Worker(job.ticket, net) as worker:
             train(net, worker.step, **options)
             with worker.center():  # the moves have not waited for the last push
@@ -102,7 +102,7 @@ def test_a_rare_row_is_not_diluted_and_a_frequent_one_does_not_overshoot(rule, k
 
 
 def test_a_released_server_exchanges_a_table_as_any_tensor(standing):
-    with sw.Job(net := Net(), 1, rule="follow", servers=[standing(program=BINARIES["released"])]) as job:
+    with sw.Job(net := Net(), 2, rule="follow", servers=[standing(program=BINARIES["released"])]) as job:
         with sw.Worker(job.ticket, net) as worker:
             train(net, worker.step, ids=lambda step: torch.tensor([[7]]))
         job.pull(got := Net())

@@ -44,7 +44,7 @@ def descend(members, steps, pause=0.0):
     ],
 )
 def test_the_summary_says_what_a_job_chose(shape, settings, used):
-    with sw.Job(zeros(shape), **settings) as job:
+    with sw.Job(zeros(shape), 2, **settings) as job:
         assert (job.summary.rule, job.summary.period, job.summary.density) == used
 
 
@@ -70,7 +70,7 @@ def test_bad_settings_are_named(settings, cause):
     [({}, 5000), ({"shards": 3}, 5000), ({"staleness": 0}, 600), ({"staleness": 1, "period": 1}, 600)],
 )
 def test_a_convex_problem_converges(settings, steps):
-    with sw.Job(model := zeros(), **settings) as job:
+    with sw.Job(model := zeros(), 2, **settings) as job:
         with sw.Worker(job.ticket, local := zeros()) as worker:
             descend([(local, worker)], steps)
         job.pull(model)
@@ -91,7 +91,7 @@ def test_a_rejoin_gets_the_published_centre_exactly_in_under_five_bytes_a_weight
 
 def test_a_narrow_link_gets_a_longer_period_and_fewer_bytes():
     def run(bandwidth):
-        with sw.Job(zeros(), bandwidth=bandwidth) as job, sw.Worker(job.ticket, local := zeros()) as worker:
+        with sw.Job(zeros(), 2, bandwidth=bandwidth) as job, sw.Worker(job.ticket, local := zeros()) as worker:
             descend([(local, worker)], 400, pause=0.001)
         return job.summary
 
@@ -104,7 +104,7 @@ def test_a_narrow_link_gets_a_longer_period_and_fewer_bytes():
 def test_a_model_on_an_accelerator_trains_on_while_its_agent_is_busy(monkeypatch):
     monkeypatch.setattr(NumpyAdapter, "on_accelerator", lambda _: True)
     monkeypatch.setattr(schedule, "_PATIENCE_SECONDS", 600)
-    with sw.Job(model := zeros(), timeout=5) as job:
+    with sw.Job(model := zeros(), 2, timeout=5) as job:
         with sw.Worker(job.ticket, local := zeros()) as worker:
             os.kill(worker._agent._process.pid, signal.SIGSTOP)
             try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 4
+VERSION = 5
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -130,6 +130,8 @@ class Joined(TypedDict):
     epoch_steps: int
     epoch_samples: int
     lockstep: bool
+    lone: bool
+    whole_epochs: bool
     news: News
 
 

@@ -43,8 +43,9 @@ class Tally:
 
     def take(self) -> dict[str, Any]:
         report: dict[str, Any] = {"steps": self.steps, "samples": self._samples, **self.notes}
-        if self._losses and abs(loss := sum(map(float, self._losses)) / len(self._losses)) <= LARGEST:
-            report["loss"] = loss
+        # The mean loss of a batch with nothing to count is NaN.
+        if losses := [loss for loss in map(float, self._losses) if abs(loss) <= LARGEST]:
+            report["loss"] = sum(losses) / len(losses)
         if self._timed_steps:  # a few digits are enough, and each is sent
             report |= {"batch": self._timed_batch, "step_seconds": float(f"{self._seconds / self._timed_steps:.3g}")}
         self.steps, self._samples, self._timed_steps, self._seconds = 0, 0, 0, 0.0

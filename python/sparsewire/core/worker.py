@@ -34,7 +34,7 @@ class Worker:
                 worker.step(loss)
 
     Joining loads the job's centre into `model`. Leaving the block hands over what has not been sent yet; after an
-    exception nothing more is sent. The job goes on either way.
+    exception nothing more is sent. The job goes on either way. A job's only worker trains as it would without one.
 
     `rank` is from 0 to the job's `workers` - 1. A worker displaces an earlier one of its rank, unless that one's
     `attempt` is higher. `wait_for` holds the start until so many ranks have joined, for at most `wait_seconds`.
@@ -82,6 +82,7 @@ class Worker:
             self._adapter.watch([int(place) for place in ticket.settings.get("tables", "").split(",") if place])
         self._schedule = Schedule(patient=self._adapter.on_accelerator() and ticket.settings["staleness"] is None)
         self._lockstep: bool = state["lockstep"]
+        self._lone, self._whole_epochs = state["lone"], state["whole_epochs"]
         #: The steps, samples and epochs of this rank, those of earlier attempts included.
         self.steps: int = state["steps"]
         self.samples: int = state["samples"]
@@ -185,7 +186,10 @@ class Worker:
 
     @contextlib.contextmanager
     def center(self) -> Iterator[None]:
-        """Gives the model the published centre's weights for the block, to evaluate them. This sends nothing."""
+        """Gives the model the published centre's weights for the block, to evaluate them. This sends nothing.
+
+        A job's only worker keeps its own weights, since those are the job's model.
+        """
         self._check_open()
         self._collect()
         self._adapter.store()
@@ -212,9 +216,9 @@ class Worker:
             self._adapter.check_frozen(thorough=last or (ending and self.epochs == 1))
             if last or ending:
                 notes.post_extras(self._agent, self._ticket, self._rank, self._extras.news())
-            if last:  # any row may hold a remainder
+            if whole := last or (ending and self._whole_epochs):  # any row may hold a remainder
                 self._adapter.store()
-            starts = None if last else self._adapter.store_moved()
+            starts = None if whole else self._adapter.store_moved()
             self._partial = starts is not None
             rows = "" if starts is None else base64.b64encode(starts.astype("<i8").tobytes()).decode()
             self._agent.send(messages.Push(self._tally.take() | report, last, self._partial, rows))
@@ -238,7 +242,7 @@ class Worker:
             if self._partial:
                 starts = np.frombuffer(base64.b64decode(news["rows"]), "<i8")
                 self._adapter.add_moved(news["share"], starts, taken=news["taken"])
-            else:
+            elif not self._lone:
                 self._adapter.add(news["share"])
         self._exchanging = False
 
