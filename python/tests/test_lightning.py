@@ -132,7 +132,8 @@ class Hooked(lightning.LightningModule):
         super().__init__()
         self.folder = folder
         self.backbone = nn.BatchNorm1d(4).requires_grad_(False).eval()
-        self.net = nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, 2))
+        body = nn.Sequential(nn.Linear(4, 128), nn.Tanh(), nn.Linear(128, 128))  # large enough to be pruned
+        self.net = nn.Sequential(body, nn.BatchNorm1d(128), nn.Tanh(), nn.Linear(128, 2))
 
     def forward(self, x):
         return self.net(self.backbone(x))
@@ -174,7 +175,7 @@ class Hooked(lightning.LightningModule):
 
     @torch.no_grad()
     def on_train_batch_end(self, *_):
-        self.net[3].weight.clamp_(-0.4, 0.4)
+        self.net[3].weight.clamp_(-0.08, 0.08)
 
     @torch.no_grad()
     def on_train_end(self):
