@@ -70,7 +70,7 @@ def test_an_estimator_balances_within_memory_and_sees_every_row(spark, tmp_path)
     assert accuracy(fitted.transform(df)) > 0.97
     assert len(seen) == summary.samples == pytest.approx(8 * 1200, abs=20)
     assert np.bincount(seen, minlength=1200).min() >= 1
-    assert np.ptp(np.bincount(seen)[600:]) <= 1
+    assert np.ptp(np.unique((tmp_path / "1").read_text().split(), return_counts=True)[1]) <= 1
     assert summary.passes[1] > 1.5 * summary.passes[0]
     assert max(size for _, size in summary.batch_sizes[1]) in range(17, 24)
     assert len(summary.history) == 8

@@ -4,10 +4,6 @@ import numpy as np
 import pytest
 import torch
 from models import estimator
-from pyspark.sql import functions as F
-
-from sparsewire.spark.cluster.session import session_of
-from sparsewire.spark.data import partitions
 
 MEANS = np.random.default_rng(0).normal(0, 0.9, (6, 12))
 
@@ -53,12 +49,12 @@ def even(partitioned):
     [([500] * 12, False, None), ([1200] * 5, False, 5), ([5900, 100], False, 2), ([3000, 3000], True, 2)],
     ids=["more partitions than slots", "more workers than slots", "heavy skew", "sorted by label"],
 )
-def test_an_awkward_layout_ends_within_a_point_and_only_sorting_is_shuffled(
+def test_an_awkward_layout_ends_within_a_point_and_is_shuffled_only_if_sorted_or_skewed(
     partitioned, even, sizes, by_label, workers
 ):
     accuracy, summary = fit(partitioned(sizes, by_label=by_label), num_workers=workers)
     assert accuracy > even - 0.01
-    assert summary.shuffle_bytes > 6000 * 48 if by_label else summary.shuffle_bytes == 0
+    assert summary.shuffle_bytes > 6000 * 48 if by_label or len(set(sizes)) > 1 else summary.shuffle_bytes == 0
     assert len(summary.passes) == (workers or 2)
     assert min(summary.passes) >= 1
 
@@ -71,31 +67,3 @@ def test_waves_share_one_learning_rate_schedule(partitioned):
 
     history = fit(partitioned([1000] * 6), num_workers=6, step_fn=step)[1].history
     assert 0.15 < history[0]["loss"] < 0.55  # the last wave starts with about a third of the rate
-
-
-@pytest.mark.parametrize(
-    ("label", "shuffle", "shuffled"),
-    [
-        ("rand(0)", "auto", False),
-        ("rand(0) < 0.01", "auto", False),
-        ("0.1D", "auto", False),
-        ("array(rand(0), rand(1))", "auto", False),
-        ("id + rand(0)", "auto", True),
-        ("id < 100", "auto", True),
-        ("array(id < 5000, id >= 5000)", "auto", True),
-        ("id < 5000", False, False),
-        ("rand(0)", True, True),
-    ],
-)
-def test_sorted_labels_of_any_kind_are_found(spark, label, shuffle, shuffled):
-    df = spark.range(10_000, numPartitions=4).select(F.expr(label).alias("y"))
-    with partitions.computed_once(session_of(spark), df) as rows:
-        arranged = partitions.arrange(rows, "y", None, 4, shuffle)
-        assert (arranged.workers, bool(arranged.why_shuffled)) == (4, shuffled)
-
-
-@pytest.mark.parametrize(("change", "workers"), [(lambda df: df.orderBy("x"), 4), (lambda df: df.repartition(2), 2)])
-def test_a_small_result_of_a_shuffle_is_spread_unless_the_user_chose_its_partitions(spark, change, workers):
-    with partitions.computed_once(session_of(spark), change(spark.range(1000).select(F.rand(0).alias("x")))) as rows:
-        rows.rows.count()
-        assert partitions.arrange(rows, None, None, 4, "auto").workers == workers

@@ -118,7 +118,10 @@ def test_a_released_checkpoint_goes_on_under_whiten(tmp_path):
     """
     environment = os.environ | {"PYTHONPATH": str(RELEASED)}
     subprocess.run([sys.executable, "-c", program, tmp_path], env=environment, check=True, timeout=100)
-    with sw.Job(matrix(), 2, shards=2, checkpoint_dir=tmp_path) as job, sw.Worker(job.ticket, local := matrix()) as worker:
+    with (
+        sw.Job(matrix(), 2, shards=2, checkpoint_dir=tmp_path) as job,
+        sw.Worker(job.ticket, local := matrix()) as worker,
+    ):
         assert (job.summary.rule, worker.steps) == ("whiten", 1)
         assert local["w"] == pytest.approx(3)
 

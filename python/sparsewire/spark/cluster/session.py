@@ -33,6 +33,17 @@ def _is_isolated(spark: SparkSession) -> bool:
     return not spark.version.startswith("3.") and spark.conf.get("spark.sql.artifact.isolation.enabled") == "true"
 
 
+def _without_caches(plan: str) -> str:
+    """Leaves out the plans of cached DataFrames, which are indented beneath their scans."""
+    kept, cache = [], None
+    for line in plan.splitlines():
+        depth = len(line) - len(line.lstrip(" :+-"))
+        if cache is None or depth <= cache:
+            kept.append(line)
+            cache = depth if "InMemoryRelation" in line else None
+    return "\n".join(kept)
+
+
 class Session(ABC):
     def __init__(self, spark: Any) -> None:
         self.spark = spark
@@ -71,21 +82,17 @@ class Session(ABC):
             return min(slots, int(gpus * (1 // share) if share < 1 else gpus // share))
         return slots
 
-    def shuffles(self, df: DataFrame) -> bool:
-        """Whether computing a DataFrame involves a shuffle that no cache has done already."""
-        return bool(re.search(r"\bExchange ", self._plan(df).split("InMemoryRelation")[0]))
+    def partitions_by_size(self, df: DataFrame) -> bool:
+        """Whether a shuffle leaves the number of partitions to Spark.
 
-    def has_chosen_partitions(self, df: DataFrame) -> bool:
-        """Whether the user has said how many partitions a DataFrame that shuffles is to have."""
-        return bool(re.search(r"REPARTITION_BY_NUM|\bCoalesce \d", self._plan(df)))
+        It goes by their bytes, which say little of how long they take to train on.
+        """
+        plan = _without_caches(self._plan(df))
+        return bool(re.search(r"\bExchange ", plan)) and not re.search(r"REPARTITION_BY_NUM|\bCoalesce \d", plan)
 
     @abstractmethod
     def slots(self) -> int:
         """How many tasks the cluster can run at once just now."""
-
-    @abstractmethod
-    def partitions(self, df: DataFrame) -> int | None:
-        """Counts the partitions of a DataFrame that does not shuffle, if that can be done without reading it."""
 
     @abstractmethod
     def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
@@ -130,9 +137,6 @@ class Classic(Session):
     def slots(self) -> int:
         profile = self._context.resourceProfileManager().defaultResourceProfile()
         return max(1, int(self._context.maxNumConcurrentTasks(profile)))
-
-    def partitions(self, df: DataFrame) -> int:
-        return df.rdd.getNumPartitions()
 
     def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
         self._context.listenerBus().waitUntilEmpty(60_000)
@@ -199,9 +203,6 @@ class Connect(Session):
         if each := self.setting("spark.executor.cores"):
             return max(1, max(1, cores // each) * self._slots_each())
         return max(1, cores // self._amount("spark.task.cpus", 1))
-
-    def partitions(self, df: DataFrame) -> None:
-        return None
 
     def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
         metrics = getattr(getattr(df, "executionInfo", None), "metrics", None)

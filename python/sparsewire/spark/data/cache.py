@@ -24,6 +24,9 @@ class RowCache:
 
     The file has no name, so it vanishes with the process. It is read, not mapped, because cluster managers count
     mapped pages against a container's memory.
+
+    Rows may come sorted. So each windowful is shuffled before it is cut into chunks, and a window that is read takes
+    its chunks evenly from all that were written. Every window is then a fair sample of the partition.
     """
 
     def __init__(self) -> None:
@@ -33,7 +36,9 @@ class RowCache:
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self._writer: pa.RecordBatchFileWriter | None = None
         self._sizes: list[int] = []
-        self.rows = 0
+        self._runs: list[int] = []  # the chunks of each windowful that was written
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_bytes = self.rows = 0
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # what is left to write is of no more use
@@ -51,20 +56,28 @@ class RowCache:
 
     def append(self, batch: pa.RecordBatch) -> None:
         if batch.num_rows:
-            with self._naming_the_folder():
-                self._write(batch)
+            self._waiting.append(batch)
+            self._waiting_bytes, self.rows = self._waiting_bytes + batch.nbytes, self.rows + batch.num_rows
+            if self._waiting_bytes > WINDOW_BYTES:
+                self._write(shuffled=True)
 
-    def _write(self, batch: pa.RecordBatch) -> None:
-        if self._writer is None:
-            self._writer = pa.ipc.new_file(self._file, batch.schema)
-        step = max(1, batch.num_rows * CHUNK_BYTES // max(1, batch.nbytes))
-        for start in range(0, batch.num_rows, step):
-            chunk = batch.slice(start, step)
-            self._writer.write_batch(chunk)
-            self._sizes.append(chunk.nbytes)
-        self.rows += batch.num_rows
+    def _write(self, *, shuffled: bool) -> None:
+        table, before = pa.Table.from_batches(self._waiting), len(self._sizes)
+        step = max(1, table.num_rows * CHUNK_BYTES // max(1, self._waiting_bytes))
+        self._waiting, self._waiting_bytes = [], 0
+        if shuffled:
+            table = table.combine_chunks()
+            table = table.take(np.random.default_rng(before).permutation(table.num_rows))
+        with self._naming_the_folder():
+            self._writer = self._writer or pa.ipc.new_file(self._file, table.schema)
+            for chunk in table.to_batches(step):
+                self._writer.write_batch(chunk)
+                self._sizes.append(chunk.nbytes)
+        self._runs.append(len(self._sizes) - before)
 
     def seal(self) -> None:
+        if self._waiting:
+            self._write(shuffled=bool(self._runs))
         if self._writer is not None:
             with self._naming_the_folder():
                 self._writer.close()
@@ -75,7 +88,10 @@ class RowCache:
         if not self.rows:
             return
         reader = pa.ipc.open_file(self._file)
-        order = rng.permutation(len(self._sizes))
+        if len(self._runs) == 1:
+            order = rng.permutation(len(self._sizes))
+        else:
+            order = np.concatenate([(rng.permutation(run) + rng.random()) / run for run in self._runs]).argsort()
         count = min(len(order), -(-sum(self._sizes) // WINDOW_BYTES))
         for chunks in np.array_split(order, max(1, count)):
             yield pa.Table.from_batches([reader.get_batch(int(i)) for i in chunks])

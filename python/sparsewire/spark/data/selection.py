@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from ...core.errors import DataError
 from ...frameworks.base import Settings, Source
-from . import columns
+from . import columns, split
 
 #: The column that marks validation rows. It comes last.
 HELD_OUT = "held_out"
@@ -33,7 +34,10 @@ def select(df: DataFrame, settings: Settings, *, text: bool) -> tuple[list[Sourc
         return sources, rows.union(held_out)
     if isinstance(validation, str):
         return named(df, settings, columns.resolve(df, "validation", validation, "validation")[1])
-    return named(df, settings, None if validation is None else F.rand(settings["seed"]) < validation)
+    sources, rows = named(df, settings, None if validation is None else F.lit(False))
+    if validation is not None:
+        rows = rows.withColumn(HELD_OUT, split.held_out(contents(rows), float(validation), settings["seed"]))
+    return sources, rows
 
 
 def _named(df: DataFrame, settings: Settings, mark: Column | None, *, text: bool) -> tuple[list[Source], DataFrame]:
@@ -56,3 +60,18 @@ def for_validation(rows: DataFrame) -> DataFrame:
 
 def first_label(sources: Sequence[Source]) -> str | None:
     return next((f"c{i}" for i, source in enumerate(sources) if source.role == "label"), None)
+
+
+def is_held_out(rows: DataFrame) -> Column:
+    """Never null. A row whose mark is null goes on to a worker, which reports or skips it."""
+    return F.col(HELD_OUT).eqNullSafe(True) if HELD_OUT in rows.columns else F.lit(False)
+
+
+def contents(rows: DataFrame) -> list[T.StructField]:
+    """All columns but the validation mark."""
+    return [field for field in rows.schema if field.name != HELD_OUT]
+
+
+def targets(sources: Sequence[Source]) -> list[int]:
+    """The places of the weight and the labels."""
+    return [i for role in ("weight", "label") for i, source in enumerate(sources) if source.role == role]

@@ -9,10 +9,11 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from ...core.errors import DataError
 from ...core.messages import Checked
 from ...frameworks.base import Settings, Source
 from ..cluster.session import Session
-from ..data import partitions, selection
+from ..data import census, partitions, persisting, selection
 from . import sizing
 
 
@@ -35,24 +36,36 @@ def arranged(
     slots: int | None,
     say: Callable[[str], None],
 ) -> Iterator[Arrangement]:
-    """Gives each worker a partition, and settles the period. `usual` has the rule's own period and density."""
-    with partitions.computed_once(session, df) as rows:
-        workers, most, steps = settings["num_workers"], min(slots or sizing.MOST_WORKERS, sizing.MOST_WORKERS), 0.0
-        choose_period = settings["period"] is None and settings["bandwidth"] is None and workers != 1
-        if (workers is None or choose_period) and not settings["steps"]:
-            batch_size = settings["batch_size"] * settings["accumulate"]
-            steps = sizing.count_steps(
-                selection.for_training(rows.rows), settings["epochs"], batch_size, workers, usual["period"]
-            )
+    """Gives each worker a partition, and settles the period. `usual` has the rule's own period and density.
+
+    Leaving it raises if the held-out rows are no longer those that they were at first.
+    """
+    workers, shuffle, validated = settings["num_workers"], settings["shuffle"], selection.HELD_OUT in df.columns
+    most = workers or min(slots or sizing.MOST_WORKERS, sizing.MOST_WORKERS)
+    # Spark merges partitions anew for each query, by where they lie. So they are merged before they are kept.
+    with persisting.computed_once(df.coalesce(most)) as rows:
+        compared = selection.targets(sources) if most > 1 and shuffle is not True else None
+        found = census.take(rows, compared) if most > 1 or validated else []
+        batch_size = settings["batch_size"] * settings["accumulate"]
+        steps = sum(part.training for part in found) * settings["epochs"] / batch_size
         if workers is None and not settings["steps"] and sizing.most_workers(steps) < most:
             most = sizing.most_workers(steps)
             say(f"using at most {most} of the task slots, because the whole fit is only {steps:.0f} steps")
-        layout = partitions.arrange(rows, selection.first_label(sources), workers, most, settings["shuffle"])
-        if layout.why_shuffled:
-            say(f"shuffling the rows, because {layout.why_shuffled}")
+        layout = partitions.arrange(
+            rows, found, sources, most, shuffle, lambda: workers is not None or session.partitions_by_size(df)
+        )
+        if layout.remark:
+            say(layout.remark)
         steps = settings["steps"] * layout.workers if settings["steps"] else steps
         chosen: dict[str, Any] = {}
+        choose_period = settings["period"] is None and settings["bandwidth"] is None
         if choose_period and (period := sizing.shorter_period(steps, layout.workers, usual["period"])):
             # A short period would otherwise lower the density, and then gain nothing.
             chosen = {"period": period, "density": usual["density"]}
-        yield Arrangement(rows.rows, layout, chosen)
+        yield Arrangement(rows, layout, chosen)
+        if validated and census.validation_rows(census.take(rows)) != census.validation_rows(found):
+            raise DataError(
+                "the DataFrame is not deterministic: Spark lost some of its rows during the fit, and held out other "
+                "rows when it computed them again, so the model may have trained on validation rows; "
+                "write the DataFrame to storage, and fit on what is read from there"
+            )

@@ -6,20 +6,12 @@ little work it is better to use fewer of them, and to exchange more often.
 
 from __future__ import annotations
 
-from pyspark.sql import DataFrame
-
 MOST_WORKERS = 16
 #: The steps that there must be for each worker, unless `num_workers` is set.
 STEPS_EACH = 1000
 #: The exchanges that each worker makes at least, unless `period` is set.
 EXCHANGES = 8
 _SHORTEST_PERIOD = 4  # shorter ones gave worse models at high learning rates
-
-
-def count_steps(rows: DataFrame, epochs: int, batch_size: int, workers: int | None, period: int) -> float:
-    """Returns the steps of a plain loop, but stops counting where more would change nothing."""
-    enough = (workers or MOST_WORKERS) * max(STEPS_EACH, EXCHANGES * period)
-    return rows.limit(min(2**31 - 1, -(-enough * batch_size // epochs))).count() * epochs / batch_size
 
 
 def most_workers(steps: float) -> int:
