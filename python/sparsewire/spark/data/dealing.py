@@ -25,8 +25,8 @@ def deal(rows: DataFrame, partitions: Sequence[Partition], labels: Sequence[str]
         starts = F.array(*(F.lit(start % workers) for start in itertools.accumulate([0, *counts])))
         ordered = some.sortWithinPartitions(*labels, split.content_hash(selection.contents(rows)))
         numbered, number = ordered.withColumn(_KEY, F.monotonically_increasing_id()), F.col(_KEY)
-        place = starts[F.shiftright(number, _ROW_BITS).cast("int")] + number % (1 << _ROW_BITS)
-        return numbered.withColumn(_KEY, keys[(place % workers).cast("int")])
+        place = F.get(starts, F.shiftright(number, _ROW_BITS).cast("int")) + number % (1 << _ROW_BITS)
+        return numbered.withColumn(_KEY, F.get(keys, (place % workers).cast("int")))
 
     held_out = selection.is_held_out(rows)
     dealt = with_keys(rows.where(~held_out), [part.training for part in partitions])
