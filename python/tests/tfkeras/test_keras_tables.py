@@ -59,6 +59,7 @@ def test_one_worker_gives_the_table_of_a_plain_loop(optimizer, options, traced, 
         job.pull(got)
     (first,), (wanted,), (found,) = (m.get_weights() for m in (start, alone, got))
     assert np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted - first)
-    assert job.summary.bytes_up < 800 * 60
+    moved = (wanted != first).sum()  # a lone worker's last push is exact
+    assert job.summary.bytes_up < 800 * 60 + 4 * moved
     fit(model, ids=IDS[:8])  # its graph outlives the worker
     assert not any("call" in vars(layer) for layer in model._flatten_layers())

@@ -12,11 +12,8 @@ from numpy.typing import NDArray
 
 from ...core.tables import TouchedRows, is_long
 from ...core.tensors import LARGEST, Adapter, Flat, Kind, Start, Tensor, starts_of, whole
-
-
-def layers_of(model: Any) -> list[Any]:
-    """Returns a model and all layers within it. `model.layers` misses those inside a custom layer."""
-    return list(model._flatten_layers())
+from . import constraints, optimizers
+from .internals import layers_of, refresh
 
 
 class KerasAdapter(Adapter):
@@ -59,6 +56,8 @@ class KerasAdapter(Adapter):
         layer = self._lookups.get(id(self._variables[i]))
         if layer is None or keras.backend.backend() != "tensorflow":
             return None
+        if layer.embeddings.constraint is not None or optimizers.averaging(self._model):  # these move any row
+            return None
         from .rows import LookedUpRows  # it imports TensorFlow
 
         return LookedUpRows(layer, self._views[i], start) if LookedUpRows.can_follow(layer) else None
@@ -68,11 +67,16 @@ class KerasAdapter(Adapter):
             if self._weights[i] or buffers:
                 own = self._variables[i].numpy()
                 values = view if "float" in self._variables[i].dtype else whole(view, own.dtype)
-                self._write(i, np.where(own.astype(np.float32) == view, own, values))
+                self._write(i, np.where(same := own.astype(np.float32) == view, own, values))
+                if not same.all():  # initial weights are left as `model.fit` starts from them
+                    constraints.enforce(self._variables[i])
+        if buffers:
+            refresh(self._model)
 
     def _add(self, i: int, share: float) -> None:
         own, view = self._read(i), self._views[i]
         self._write(i, own + (share * (view - own) if share else view))
+        constraints.enforce(self._variables[i])
 
     def on_accelerator(self) -> bool:
         return any("GPU" in str(getattr(variable.value, "device", "")).upper() for variable in self._variables)

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from ...core.worker import Worker
+from . import optimizers
 
 
 class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
@@ -24,6 +25,20 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         super().__init__()
         self._worker, self._batch_size = worker, batch_size
 
+    def on_train_begin(self, logs: Any = None) -> None:
+        """An optimizer that is new goes on in its schedule from the rank's step."""
+        self._inherited = self._worker.steps
+        for optimizer in optimizers.held_by(self.model):
+            optimizers.advance_schedule(optimizer, self._inherited - int(optimizers.inner(optimizer)._iterations))
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._take_averages()
+
+    def _take_averages(self) -> None:
+        if self._worker.steps > self._inherited and optimizers.averaging(self.model):
+            self._worker._collect()  # its correction is not meant for them
+            optimizers.take_averages(self.model)
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps, self._loss_sum = 0, 0.0
 
@@ -39,5 +54,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self.model.stop_training |= self._worker.should_stop
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if epoch + 1 == self.params["epochs"]:  # a last push alone has only a share in the centre
+            self._take_averages()
         self._worker.end_epoch((logs or {}).get("val_loss"))
         self.model.stop_training |= self._worker.should_stop

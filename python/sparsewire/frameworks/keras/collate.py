@@ -15,17 +15,26 @@ from ...core.errors import DataError
 from .. import ids
 from ..base import Columns, Input, Source, match
 from ..sparse import SparseRows, side_by_side
-from .adapter import layers_of
+from .internals import layers_of
+
+#: The setting of a stage that paired a list of inputs with its columns by place, whatever their names.
+IN_ORDER = "inputs_in_order"
 
 
 class Collator:
     """A model that starts with `keras.Input` gets each column in that input's shape and type."""
 
-    def __init__(self, model: Any, sources: Sequence[Source], decode_fn: Callable[..., Any] | None) -> None:
+    def __init__(
+        self, model: Any, sources: Sequence[Source], decode_fn: Callable[..., Any] | None, *, in_order: bool = False
+    ) -> None:
         self._roles, self._decode_fn = [source.role for source in sources], decode_fn
         self._inputs = getattr(model, "inputs", None)
         self._structure = model.input if self._inputs and len(self._inputs) > 1 else None
         self._names = [source.name for source in sources if source.role == "feature"]
+        #: For each of several inputs, in the order of `model.inputs`, the place of its column.
+        self._places = (
+            [] if self._structure is None or decode_fn else pair_inputs(self._structure, self._names, in_order)
+        )
         self._model, self._embeddings = model, embeddings(model)
         self._padded = any(source.padding for source in sources)
         #: Known from the first batch on, if the model has any.
@@ -69,16 +78,19 @@ class Collator:
         x = self.inputs(columns)
         if not (keyword := isinstance(x, Mapping)):
             flat = keras.tree.flatten(x)
-            names = self._names if len(flat) == len(self._names) else ["features"]
+            names = [self._names[place] for place in self._places] or self._names
+            names = names if len(flat) == len(names) else ["features"]
             x = dict(
                 zip(names if len(names) == len(flat) else map("input_{}".format, range(len(flat))), flat, strict=True)
             )
         varies = self._decode_fn is not None or self._padded
         return [Input(name, list(values.shape[1:]), values.dtype.name, keyword, varies) for name, values in x.items()]
 
-    def pair_labels(self, returned: Any, outputs: Sequence[str], loss: Any) -> Any:
+    def pair_labels(self, returned: Any, outputs: Sequence[str], loss: Any, compiled: Any) -> Any:
         """Gives each of several outputs its label from now on. Returns `loss` for the outputs that have one."""
         matched = match(self._labels or [None], outputs, "label_col")
+        if len(matched) > 1 and (loss is None or isinstance(loss, Mapping)):
+            _check_labelled(compiled if loss is None else loss, outputs, matched)
         places = [matched.index(name) if name in matched else 0 for name in outputs]
 
         def pack(values: list[Any]) -> Any:
@@ -102,12 +114,8 @@ class Collator:
             return arrays[0] if len(arrays) == 1 else tuple(arrays)
         if len(self._inputs) == 1:
             return _fit(_joined(features), self._inputs[0])
-        if len(features) != len(self._inputs):
-            raise ValueError(f"the model has {len(self._inputs)} inputs, but features_col names {len(features)}")
-        if isinstance(self._structure, Mapping):  # by name if the columns have the inputs' names, and else in order
-            keys = self._names if set(self._names) == set(self._structure) else self._structure
-            return {key: _fit(feature, self._structure[key]) for key, feature in zip(keys, features, strict=True)}
-        return keras.tree.pack_sequence_as(self._structure, list(map(_fit, features, self._inputs)))
+        fitted = [_fit(features[place], given) for place, given in zip(self._places, self._inputs, strict=True)]
+        return keras.tree.pack_sequence_as(self._structure, fitted)
 
     def _plain(self, values: Any) -> Any:
         if isinstance(values, SparseRows):
@@ -129,6 +137,35 @@ class Collator:
 
 def embeddings(model: Any) -> list[Any]:
     return [layer for layer in layers_of(model) if isinstance(layer, keras.layers.Embedding)]
+
+
+def pair_inputs(structure: Any, columns: Sequence[str], in_order: bool) -> list[int]:
+    """Pairs inputs with columns by name if all have one, and else in the order in which they were written."""
+    inputs = keras.tree.flatten(structure)
+    if len(columns) != len(inputs):
+        raise ValueError(f"the model has {len(inputs)} inputs, but features_col names {len(columns)}")
+    keyed = isinstance(structure, Mapping) and len(structure) == len(inputs)
+    written = list(structure.values()) if keyed else inputs
+    names = list(structure) if keyed else []
+    if not in_order and not set(names) & set(columns):
+        names = [given.name for given in written]
+    places = list(range(len(columns)))
+    if sorted(names) == sorted(columns):
+        places = [columns.index(name) for name in names]
+    elif not in_order and (crossed := [c for c, name in zip(columns, names, strict=True) if c in names and c != name]):
+        raise ValueError(
+            f'features_col has "{crossed[0]}" in another place than the model\'s inputs {names} have: '
+            "list the columns in that order, or give them all the inputs' names"
+        )
+    place_of = dict(zip(map(id, written), places, strict=True))
+    return [place_of[id(given)] for given in inputs]
+
+
+def _check_labelled(loss: Any, outputs: Sequence[str], labelled: Sequence[str]) -> None:
+    if not isinstance(loss, Mapping):
+        loss = dict(zip(outputs, loss if isinstance(loss, (list, tuple)) else [loss] * len(outputs), strict=False))
+    if lacking := [name for name in outputs if loss.get(name) is not None and name not in labelled]:
+        raise ValueError(f'the output "{lacking[0]}" has a loss, but label_col has no column for it')
 
 
 def _joined(arrays: list[Any]) -> Any:

@@ -36,11 +36,11 @@ def claim(threads: int, name: str) -> str:
     return f"/GPU:{visible.index(gpus[place])}"
 
 
-def compile_on(device: str, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    graph = tf.function(function, reduce_retracing=True)
+def compile_on(device: str, function: Callable[..., Any], *, eagerly: bool = False) -> Callable[..., Any]:
+    graph = function if eagerly else tf.function(function, reduce_retracing=True)
 
-    def run(data: Any) -> Any:
+    def run(*arguments: Any) -> Any:
         with tf.device(device):
-            return graph(data)
+            return graph(*arguments)
 
     return run

@@ -1,10 +1,8 @@
-"""Builds and applies a Keras model, and compiles it for training."""
+"""Applies a Keras model in a task."""
 
 from __future__ import annotations
 
-import random
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,10 @@ from numpy.typing import NDArray
 from ..base import Columns, Framework, Input, Settings, Source
 from ..learner import Learner
 from ..meaning import Form, Meaning
-from . import devices, losses, serving, vocabularies, weights
-from .collate import Collator, embeddings
-from .learner import KerasLearner, compute_in_bfloat16, make_optimizer
+from . import building, compiling, devices, losses, serving, starting, vocabularies, weights
+from .collate import IN_ORDER, Collator, embeddings, pair_inputs
+from .learner import KerasLearner
 
-_seeding = threading.Lock()  # CrossValidator fits in threads, and Keras draws on global generators
 #: TensorFlow's operations that leave the values of their first input as they are, or nearly.
 _NEUTRAL = ("Identity", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Cast", "Transpose", "Mean")
 
@@ -30,41 +27,23 @@ class Keras(Framework):
     READS = (".keras", ".h5", ".safetensors")
     EXPORTS = (".keras", ".onnx")
 
-    start_from = staticmethod(weights.start_from)
+    build = staticmethod(building.build)
+    builds_alike = staticmethod(weights.builds_alike)
+    start_from = staticmethod(starting.start_from)
     write_weights = staticmethod(weights.write_for_executors)
     export = staticmethod(serving.export)
     log_to_mlflow = staticmethod(serving.log_to_mlflow)
 
     def __init__(self, settings: Settings, sources: Sequence[Source], threads: int, device: str) -> None:
         self._device = devices.claim(threads, device)
-        with tf.device(self._device):
+        with tf.device(self._device), building.fresh_names():
             self._settings, self.model = settings, self.build(settings["model_fn"], settings["seed"])
-        if settings.get("precision") == "bf16":
-            compute_in_bfloat16(self.model)
-        self._collate = Collator(self.model, sources, settings["decode_fn"])
+        self._collate = Collator(self.model, sources, settings["decode_fn"], in_order=settings.get(IN_ORDER, False))
         self._predict = devices.compile_on(self._device, self._trace)
         # These are noted when the model is first traced.
         self._returned: Any = None
         self._names: list[str] = []
         self._form: Form = "logits"
-
-    @staticmethod
-    def build(model_fn: Callable[[], Any], seed: int) -> Any:
-        if keras.backend.backend() != "tensorflow":
-            raise ValueError(
-                f"Keras must use its TensorFlow back end, not {keras.backend.backend()}: see KERAS_BACKEND"
-            )
-        with _seeding:
-            states = random.getstate(), np.random.get_state()
-            keras.utils.set_random_seed(seed % (1 << 31))
-            try:
-                model = model_fn()
-            finally:
-                random.setstate(states[0])
-                np.random.set_state(states[1])
-        if not isinstance(model, keras.Model):
-            raise ValueError(f"model_fn must return a keras.Model, got {type(model).__name__}")
-        return model
 
     @staticmethod
     def check(settings: Settings, model: Any) -> None:
@@ -73,15 +52,18 @@ class Keras(Framework):
                 raise ValueError(f"{name} is for PyTorch: override the Keras model's {method} instead")
         if settings["loss_fn"] is None and settings["task"] is None and not model.compiled:
             raise ValueError("loss_fn must be set, or model_fn must compile the model, or task must be set")
-        if any(not layer.get_vocabulary(include_special_tokens=False) for layer in vocabularies.lookups(model)):
-            raise ValueError("a lookup layer has no vocabulary: pass it one in model_fn, or call its adapt there")
+        inputs, columns = getattr(model, "inputs", None) or [], settings["features_col"]
+        if isinstance(columns, list) and len(columns) == len(inputs) > 1 and settings["decode_fn"] is None:
+            pair_inputs(model.input, columns, in_order=False)
+        if settings["init_from"] is None:
+            vocabularies.check(model)
         for loss in keras.tree.flatten(settings["loss_fn"]):
             try:
                 keras.losses.get(loss if isinstance(loss, str) else None)
             except ValueError:
                 raise ValueError(f"loss_fn must be a function or a Keras loss, got {loss!r}") from None
         for name in "learning_rate", "lr_schedule", "warmup":
-            if settings[name] and isinstance(make_optimizer(settings, model).get_config().get("learning_rate"), dict):
+            if settings[name] and compiling.has_schedule(settings, model):
                 raise ValueError(f"{name} needs an optimizer whose own rate is a number, not a schedule")
 
     @staticmethod
@@ -95,12 +77,8 @@ class Keras(Framework):
         return bool(embeddings(model)) or any(None in given.shape[1:] for given in inputs)
 
     @staticmethod
-    def builds_alike(model: Any) -> bool:
-        return not vocabularies.lookups(model)  # one that is made from a set has another order in each process
-
-    @staticmethod
     def has_own_figures(settings: Settings, model: Any) -> bool:
-        return type(model).test_step is not keras.Model.test_step
+        return compiling.has_own_figures(model)
 
     @staticmethod
     def apply_metric(metric: Any, label: NDArray[Any], score: NDArray[Any], weight: NDArray[Any] | None) -> Any:
@@ -153,12 +131,8 @@ class Keras(Framework):
         if loss is None and meaning.task is not None and getattr(model, "loss", None) is None:
             loss = losses.task_loss(meaning)
         if len(self._names) > 1 and (loss is not settings["loss_fn"] or isinstance(settings["label_col"], list)):
-            loss = self._collate.pair_labels(self._returned, self._names, loss)
-        if loss is not None:
-            loss_weights = getattr(getattr(model, "_compile_loss", None), "_user_loss_weights", None)
-            model.compile(make_optimizer(settings, model), loss, *([loss_weights] if loss_weights else []))
-        elif settings["optimizer_fn"] is not None:  # compiling again would lose the rest of what model_fn set
-            model.optimizer = make_optimizer(settings, model)
+            loss = self._collate.pair_labels(self._returned, self._names, loss, getattr(model, "loss", None))
+        compiling.compile_for_fit(model, settings, loss, self._names)
 
 
 def _form(output: Any) -> Form:

@@ -10,7 +10,8 @@ import keras
 import numpy as np
 
 from ..base import Input
-from . import weights
+from . import constants, weights
+from .internals import is_stock, layers_of
 
 
 def _packed(inputs: Sequence[Input], values: Sequence[Any]) -> Any:
@@ -22,6 +23,7 @@ def _packed(inputs: Sequence[Input], values: Sequence[Any]) -> Any:
 def export(model: Any, path: Path, inputs: Sequence[Input], columns: Sequence[str | None]) -> None:
     if path.suffix == ".keras":
         weights.save(model, path)
+        _check_constants(model, path)
         return
     # Keras exports only a model that has been called, and would fix the batch at that call's size.
     model(_packed(inputs, [np.zeros((2, *given.shape), given.dtype) for given in inputs]), training=False)
@@ -30,7 +32,25 @@ def export(model: Any, path: Path, inputs: Sequence[Input], columns: Sequence[st
         by_name = inputs[0].keyword and isinstance(model.input, dict)
         shapes = [tensor.shape for tensor in ([model.input[i.name] for i in inputs] if by_name else declared)]
     specs = [keras.InputSpec(i.dtype, shape, name=i.name) for i, shape in zip(inputs, shapes, strict=True)]
-    model.export(path, format="onnx", input_signature=[_packed(inputs, specs)], verbose=False)
+    with constants.tensors_as_variables(model):
+        model.export(path, format="onnx", input_signature=[_packed(inputs, specs)], verbose=False)
+
+
+def _check_constants(model: Any, path: Path) -> None:
+    """Keras builds the layers of a .keras file anew, and reads only their settings and their weights."""
+    if all(is_stock(type(layer)) for layer in layers_of(model)) or not constants.beyond_arguments(model):
+        return
+    try:
+        first, second = (constants.read(weights.as_keras_loads(path, model, safe_mode=False)) for _ in range(2))
+    except Exception:  # it needs more custom objects than the layers
+        return
+    for key, value in constants.read(model).items():
+        counter = isinstance(value, int) and first.get(key) == second.get(key)
+        if first.get(key, value) != value and not counter:
+            raise ValueError(
+                f'Keras would load another "{key}" from a .keras file than the model has: keep it with '
+                "add_weight(trainable=False) or return it from get_config, or else export to .onnx"
+            )
 
 
 def log_to_mlflow(model: Any, inputs: Sequence[Input], columns: Sequence[str | None]) -> None:

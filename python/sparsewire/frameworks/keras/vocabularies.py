@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
-import zipfile
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from .adapter import layers_of
+from .internals import layers_of
 
-_MEMBER = "sparsewire_vocabularies.json"
+Vocabularies = list[dict[str, Any]]
 
 
 def lookups(model: Any) -> list[Any]:
@@ -21,8 +18,13 @@ def lookups(model: Any) -> list[Any]:
     return [layer for layer in layers_of(model) if isinstance(layer, kinds)]
 
 
-def dumps(model: Any) -> str:
-    return json.dumps(list(map(_describe, lookups(model))))
+def check(model: Any) -> None:
+    if any(not layer.get_vocabulary(include_special_tokens=False) for layer in lookups(model)):
+        raise ValueError("a lookup layer has no vocabulary: pass it one in model_fn, or call its adapt there")
+
+
+def read(model: Any) -> Vocabularies:
+    return list(map(_describe, lookups(model)))
 
 
 def _describe(layer: Any) -> dict[str, Any]:
@@ -31,23 +33,19 @@ def _describe(layer: Any) -> dict[str, Any]:
     return {"vocabulary": tokens, "idf_weights": idf}
 
 
-def loads(model: Any, text: str) -> None:
-    for layer, given in zip(lookups(model), json.loads(text), strict=True):
+def write(model: Any, vocabularies: Vocabularies) -> None:
+    for layer, given in zip(lookups(model), vocabularies, strict=True):
         if given != _describe(layer):
             layer.set_vocabulary(**given)
             if layer.input_vocabulary is not None:  # Keras saves what the layer was built with
                 layer.input_vocabulary, layer.input_idf_weights = given["vocabulary"], given["idf_weights"]
 
 
-def add_to(path: Path, model: Any) -> None:
-    """Keras's own copy in a .keras file can be read only along with the classes of all custom layers."""
-    if lookups(model):
-        with zipfile.ZipFile(path, "a") as archive:
-            archive.writestr(_MEMBER, dumps(model))
-
-
-def read_from(path: Path, model: Any) -> None:
-    if path.suffix == ".keras":
-        with zipfile.ZipFile(path) as archive:
-            if _MEMBER in archive.namelist():
-                loads(model, archive.read(_MEMBER).decode())
+def extended(model: Any, earlier: Vocabularies) -> Vocabularies:
+    """Keeps the earlier tokens' ids. The model's new tokens follow, as far as it was built with room for more."""
+    found = []
+    for own, old in zip(read(model), earlier, strict=True):
+        known, room = set(old["vocabulary"]), max(0, len(own["vocabulary"]) - len(old["vocabulary"]))
+        new = [place for place, token in enumerate(own["vocabulary"]) if token not in known][:room]
+        found.append({key: old[key] and old[key] + [own[key][place] for place in new] for key in old})
+    return found

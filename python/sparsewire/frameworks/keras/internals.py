@@ -1,0 +1,40 @@
+"""Reaches into Keras's objects, where it has no public way in."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+
+def layers_of(model: Any) -> list[Any]:
+    """Returns a model and all layers within it. `model.layers` misses those inside a custom layer."""
+    return list(model._flatten_layers())
+
+
+def refresh(model: Any) -> None:
+    """Call after setting weights. A Normalization computes with copies of its own."""
+    for layer in layers_of(model):
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+
+
+def is_stock(code: Any) -> bool:
+    """Whether a class or a function is Keras's own."""
+    return bool(code.__module__.startswith("keras."))
+
+
+@contextlib.contextmanager
+def intercepted(owner: Any, method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Sends the calls of one object's method to `wrapper`, which gets that method as its first argument."""
+    earlier = vars(owner).get(method)
+    vars(owner)[method] = functools.partial(wrapper, getattr(owner, method))
+    try:
+        yield
+    finally:
+        del vars(owner)[method]
+        if earlier is not None:
+            vars(owner)[method] = earlier
