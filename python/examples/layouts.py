@@ -25,7 +25,6 @@ LAYOUTS: dict[str, tuple[list[int], bool, dict[str, Any]]] = {
     "10 workers in waves": ([1] * 10, False, {"num_workers": 10}),
     "85% in one partition": ([85, 10, 4, 1], False, {}),
     "sorted by label": ([1] * 4, True, {}),
-    "sorted, shuffle=False": ([1] * 4, True, {"shuffle": False}),
 }
 
 
