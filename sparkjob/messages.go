@@ -49,7 +49,7 @@ func (d Description) Validate() error {
 // Request names the job that an action or a read is about.
 type Request struct {
 	Job string `json:"job"`
-	// Best reads the centre as it was at the best epoch.
+	// Best reads the centre, or the notes without an epoch, as it was at the best epoch.
 	Best bool `json:"best,omitempty"`
 	// Epoch, if set, is the epoch that that must be.
 	Epoch int `json:"epoch,omitempty"`

@@ -111,6 +111,11 @@ func (n *Notes) Of(epoch int) (notes []Note) {
 	return notes
 }
 
+// Model returns the whole notes without an epoch, as they are now. It shares their bytes.
+func (n *Notes) Model() Notes {
+	return Notes{epochs: map[int][]NotePart{0: slices.DeleteFunc(slices.Clone(n.epochs[0]), func(p NotePart) bool { return p.More })}}
+}
+
 // Ranks lists who has left a note for an epoch, oldest first. It is empty while a rank
 // that is known to train has yet to, so that mostly one worker fetches them all.
 func (n *Notes) Ranks(epoch int, p *Progress) []int {

@@ -61,6 +61,8 @@ type Totals struct {
 	Diverged bool `json:"diverged"`
 	// BestEpoch has the lowest validation loss or the best monitored metric; it is 0 before there is one.
 	BestEpoch int `json:"best_epoch"`
+	// BestRising says that the loss was rising at that epoch already.
+	BestRising bool `json:"best_rising,omitempty"`
 	// Stopped is set once patience has run out, or the owner has stopped the job.
 	Stopped bool `json:"stopped_early"`
 }
@@ -121,8 +123,9 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 		p.totals.Planned += r.Planned - w.Planned
 		w.Planned, p.planned[rank] = r.Planned, true
 	}
+	p.sizes.Spike = max(p.sizes.Spike, float64(r.Spike))
 	if r.Loss != nil {
-		w.First, w.Loss = cmp.Or(w.First, r.Loss), r.Loss
+		w.First, w.Loss = cmp.Or(w.First, r.Opening, r.Loss), r.Loss
 	}
 	if i := w.Epochs - len(p.history); i >= 0 && w.Epochs < MaxEpochs {
 		for i >= len(p.open) {
@@ -216,7 +219,7 @@ func (p *Progress) closeEpoch(seconds float64) (keep bool) {
 		return false
 	}
 	if best := p.totals.BestEpoch; best == 0 || !e.comparable(p.history[best-1]) || *e.cost() < *p.history[best-1].cost() {
-		p.totals.BestEpoch, p.bestKept = e.Epoch, false
+		p.totals.BestEpoch, p.totals.BestRising, p.bestKept = e.Epoch, p.Totals().Rising, false
 		return p.patience != nil
 	}
 	p.totals.Stopped = p.patience != nil && e.Epoch-p.totals.BestEpoch >= *p.patience
@@ -247,7 +250,7 @@ func (p *Progress) Totals() Totals {
 	var rise float64
 	totals.Loss, rise = p.loss()
 	totals.Rising = rise > risingLoss
-	totals.Diverged = p.sizes.blownUp(rise)
+	totals.Diverged = totals.Rising && p.sizes.blownUp(*totals.Loss, rise)
 	return totals
 }
 

@@ -13,6 +13,11 @@ type Report struct {
 	Samples int64 `json:"samples,omitempty"`
 	// Loss is the mean over those steps.
 	Loss *float32 `json:"loss,omitempty"`
+	// Opening is the mean loss of a worker's first steps, before they had made its weights grow. It comes with
+	// its first push, whose Loss may already be that of weights which have blown up.
+	Opening *float32 `json:"opening_loss,omitempty"`
+	// Spike is the loss of one batch that lay far above those of its neighbours, as that of a rare label does.
+	Spike float32 `json:"spike,omitempty"`
 	// StepSeconds is the mean time of those of the steps that had Batch samples, without waiting.
 	Batch       int     `json:"batch,omitempty"`
 	StepSeconds float64 `json:"step_seconds,omitempty"`
@@ -68,6 +73,7 @@ func (r *Report) Merge(later Report) {
 	later.Samples += r.Samples
 	later.Planned, later.Rows = max(later.Planned, r.Planned), max(later.Rows, r.Rows)
 	later.TooLarge, later.From = cmp.Or(later.TooLarge, r.TooLarge), cmp.Or(r.From, later.From)
+	later.Opening, later.Spike = cmp.Or(r.Opening, later.Opening), max(r.Spike, later.Spike)
 	*r = later
 }
 

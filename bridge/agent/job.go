@@ -98,7 +98,7 @@ func connect(ticket Ticket, layout sparkjob.Layout) (*Job, error) {
 	for shard := range ticket.Servers {
 		client, err := ticket.dial(shard)
 		if err != nil {
-			j.disconnect()
+			j.Disconnect()
 			return nil, err
 		}
 		j.clients = append(j.clients, client)
@@ -106,7 +106,8 @@ func connect(ticket Ticket, layout sparkjob.Layout) (*Job, error) {
 	return j, nil
 }
 
-func (j *Job) disconnect() {
+// Disconnect leaves the job on its servers.
+func (j *Job) Disconnect() {
 	for _, client := range j.clients {
 		client.Close()
 	}
@@ -115,29 +116,37 @@ func (j *Job) disconnect() {
 // Read returns the layout and the centre of a job that another process owns. The
 // cluster's servers may be in any order.
 func Read(ctx context.Context, cluster Cluster, name string) (sparkjob.Layout, []float32, error) {
+	j, err := Open(ctx, cluster, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer j.Disconnect()
+	values := make([]float32, j.layout.Len())
+	return j.layout, values, j.Pull(ctx, j.layout, values, false)
+}
+
+// Layout returns that of the job's model.
+func (j *Job) Layout() sparkjob.Layout { return j.layout }
+
+// Open is for reading more of such a job than [Read] does. Disconnect must follow.
+func Open(ctx context.Context, cluster Cluster, name string) (*Job, error) {
 	given := Ticket{Cluster: cluster, Job: name}
 	manifests := make([]sparkjob.Manifest, len(cluster.Servers))
 	err := cluster.eachServer(ctx, func(ctx context.Context, i int) error {
 		return given.act(ctx, i, sparkjob.ActionDescribe, sparkjob.Request{Job: name}, &manifests[i])
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	ticket, layout := Ticket{cluster, name, manifests[0].Settings}, manifests[0].Layout
 	ticket.Servers = make([]string, len(manifests))
 	for i, m := range manifests {
 		if m.Validate() != nil || m.Settings.Shards != len(manifests) || ticket.Servers[m.Shard] != "" {
-			return nil, nil, fmt.Errorf("job %q has %d shards: name the server of each, once", name, m.Settings.Shards)
+			return nil, fmt.Errorf("job %q has %d shards: name the server of each, once", name, m.Settings.Shards)
 		}
 		ticket.Servers[m.Shard] = cluster.Servers[i]
 	}
-	j, err := connect(ticket, layout)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer j.disconnect()
-	values := make([]float32, layout.Len())
-	return layout, values, j.Pull(ctx, layout, values, false)
+	return connect(ticket, layout)
 }
 
 func checkLen(values []float32, layout sparkjob.Layout) error {
@@ -284,6 +293,6 @@ func (j *Job) Close(ctx context.Context) error {
 		err := client.Act(ctx, sparkjob.ActionDelete, sparkjob.Request{Job: j.ticket.Job}, nil)
 		errs = append(errs, describeFailure(j.ticket.Servers[shard], err))
 	}
-	j.disconnect()
+	j.Disconnect()
 	return errors.Join(errs...)
 }

@@ -25,7 +25,7 @@ type noteAction func(action string, part sparkjob.NotePart, result any) error
 
 // withNotes runs f on a connection to shard 0. It runs f again if the connection is
 // lost, or if the server has restarted and so lost the note that f was in the middle of.
-func (t Ticket) withNotes(ctx context.Context, f func(noteAction) error) error {
+func (t Ticket) withNotes(ctx context.Context, request sparkjob.Request, f func(noteAction) error) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Settings.Deadline())
 	defer cancel()
 	err := retry(ctx, t.Settings.Deadline(), func() error {
@@ -37,7 +37,8 @@ func (t Ticket) withNotes(ctx context.Context, f func(noteAction) error) error {
 		calls := 0
 		err = f(func(action string, part sparkjob.NotePart, result any) error {
 			calls++
-			return client.Act(ctx, action, sparkjob.Request{Job: t.Job, Note: &part}, result)
+			request.Job, request.Note = t.Job, &part
+			return client.Act(ctx, action, request, result)
 		})
 		if calls > 1 && arrowio.Is(err, arrowio.NotFound) {
 			return arrowio.Errorf(arrowio.Unavailable, "%v", err)
@@ -49,7 +50,7 @@ func (t Ticket) withNotes(ctx context.Context, f func(noteAction) error) error {
 
 // Post leaves a note with the job, in place of the rank's earlier one for that epoch.
 func (t Ticket) Post(ctx context.Context, note sparkjob.Note) error {
-	return t.withNotes(ctx, func(act noteAction) error {
+	return t.withNotes(ctx, sparkjob.Request{}, func(act noteAction) error {
 		for part := (sparkjob.NotePart{Note: note, More: true}); part.More; part.Offset += len(part.Data) {
 			rest := note.Data[part.Offset:]
 			part.Data, part.More = rest[:min(len(rest), sparkjob.MaxNotePart)], len(rest) > sparkjob.MaxNotePart
@@ -63,8 +64,18 @@ func (t Ticket) Post(ctx context.Context, note sparkjob.Note) error {
 
 // Notes returns the notes that [sparkjob.Notes.Ranks] lists for an epoch. A server
 // that is too old for notes has none.
-func (t Ticket) Notes(ctx context.Context, epoch int) (notes []sparkjob.Note, err error) {
-	err = t.withNotes(ctx, func(act noteAction) error {
+func (t Ticket) Notes(ctx context.Context, epoch int) ([]sparkjob.Note, error) {
+	return t.notes(ctx, sparkjob.Request{}, epoch)
+}
+
+// BestNotes returns the notes without an epoch as they were at the best epoch, which must be epoch unless
+// that is 0. A server of an earlier release gives the latest.
+func (t Ticket) BestNotes(ctx context.Context, epoch int) ([]sparkjob.Note, error) {
+	return t.notes(ctx, sparkjob.Request{Best: true, Epoch: epoch}, 0)
+}
+
+func (t Ticket) notes(ctx context.Context, request sparkjob.Request, epoch int) (notes []sparkjob.Note, err error) {
+	err = t.withNotes(ctx, request, func(act noteAction) error {
 		var ranks []int
 		err := act(sparkjob.ActionListNotes, sparkjob.NotePart{Note: sparkjob.Note{Epoch: epoch}}, &ranks)
 		notes = make([]sparkjob.Note, len(ranks))

@@ -109,7 +109,7 @@ func (s *service) Act(call arrowio.Call, action string, body []byte) (any, error
 		return ask(j, func(c *exchange.Center) (any, error) { c.Stop(); return struct{}{}, nil })
 	case sparkjob.ActionPostNote, sparkjob.ActionListNotes, sparkjob.ActionReadNote:
 		call.ChargeTo(&j.meter)
-		return ask(j, func(c *exchange.Center) (any, error) { return actOnNotes(c, action, request.Note) })
+		return ask(j, func(c *exchange.Center) (any, error) { return actOnNotes(c, action, request) })
 	case sparkjob.ActionDelete:
 		if err := s.requireServerToken(call, "delete"); err != nil {
 			return nil, err
@@ -121,16 +121,16 @@ func (s *service) Act(call arrowio.Call, action string, body []byte) (any, error
 	}
 }
 
-func actOnNotes(c *exchange.Center, action string, part *sparkjob.NotePart) (any, error) {
+func actOnNotes(c *exchange.Center, action string, request sparkjob.Request) (any, error) {
 	switch {
-	case part == nil:
+	case request.Note == nil:
 		return nil, arrowio.Errorf(arrowio.Invalid, "action %q needs a note", action)
 	case action == sparkjob.ActionPostNote:
-		return struct{}{}, c.PostNote(*part)
+		return struct{}{}, c.PostNote(*request.Note)
 	case action == sparkjob.ActionReadNote:
-		return c.ReadNote(*part)
+		return c.ReadNote(request)
 	default:
-		return c.ListNotes(part.Epoch), nil
+		return c.ListNotes(request)
 	}
 }
 

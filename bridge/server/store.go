@@ -37,7 +37,7 @@ func (j *job) write(order exchange.Store) error {
 		return checkpoint.SaveJournal(j.store.dir, state)
 	}
 	state.Best = j.store.best
-	err := checkpoint.SaveWithBest(j.store.dir, &state, j.center.Blocks(), order.Best)
+	err := checkpoint.SaveWithBest(j.store.dir, &state, j.center.Blocks(), checkpoint.Model{Values: order.Best, Notes: order.BestNotes})
 	j.store.best = state.Best
 	return err
 }
@@ -83,13 +83,21 @@ func (s *service) restoreJob(name string) error {
 	if c.Job != name || len(c.TokenHash) != len(tokenHash{}) {
 		return fmt.Errorf("the folder does not hold a server's state of job %q", name)
 	}
+	best, err := c.LoadBest(dir, warn)
+	if err != nil {
+		return err
+	}
+	journal, err := checkpoint.LoadJournal(dir, warn)
+	if err != nil {
+		return err
+	}
 	if err := s.claim(c.Description); err != nil {
 		return err
 	}
 	j := s.newJob(c.Description, tokenHash(c.TokenHash))
-	stored := exchange.Stored{Values: c.Values, Best: c.LoadBest(dir, warn)}
+	stored := exchange.Stored{Values: c.Values, Best: best.Values, BestNotes: best.Notes}
 	stored.Checkpoint, j.earlier, j.store.best = c.State.State, c.Traffic, c.Best
-	if journal := checkpoint.LoadJournal(dir, warn); journal != nil && journal.Serial > c.Serial {
+	if journal != nil && journal.Serial > c.Serial {
 		stored.Journal, j.earlier = &journal.State, journal.Traffic
 	}
 	// Publications are rarer than microseconds, so the clock is ahead of every old version.

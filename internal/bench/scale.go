@@ -94,7 +94,7 @@ func Large(ctx context.Context, parameters int, w io.Writer) error {
 		return errors.New("the checkpoint does not hold the trained centre")
 	}
 	export := filepath.Join(dir, "export")
-	if err := checkpoint.WriteFile(export, true, func(w io.Writer) error { return checkpoint.Export(w, l.layout, loaded.Values) }); err != nil {
+	if err := checkpoint.WriteFile(export, true, func(w io.Writer) error { return checkpoint.Export(w, l.layout, loaded.Values, nil, nil) }); err != nil {
 		return err
 	}
 	info, err := os.Stat(export)

@@ -9,8 +9,9 @@
 // The centre at a job's best epoch is in best-N.safetensors, in the same format. A server
 // also keeps journal.json; see [SaveJournal].
 //
-// A file appears under its name only when it is whole, and the one before it is kept.
-// One process at a time may save to a folder; see [Folder].
+// A file appears under its name only when it is whole, and the last sound one before it is kept. Only a
+// failed check of its contents makes a file damaged. One that cannot be read is never passed over.
+// One process at a time may save to a folder; see [Folder]. A folder may hold further runs; see [Claim].
 package checkpoint
 
 import (
@@ -18,10 +19,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"iter"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/sparsewire/sparsewire/internal/exchange"
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -31,7 +33,6 @@ const (
 	formatVersion = 1
 	namePattern   = "checkpoint-%010d.safetensors"
 	bestPattern   = "best-%010d.safetensors"
-	kept          = 2
 )
 
 // ErrNone reports a folder without checkpoints.
@@ -42,6 +43,11 @@ type State struct {
 	exchange.State
 	// Rows identifies what the job trained on, if its owner knows.
 	Rows string `json:"rows,omitempty"`
+	// Run identifies all else that decides the result, if its owner knows, and Length is how long it was to train.
+	Run    string `json:"run,omitempty"`
+	Length int64  `json:"length,omitempty"`
+	// Written is in microseconds since 1970. It orders the runs in a folder.
+	Written int64 `json:"written,omitempty"`
 	// Best is the number of the file with the best epoch's values, or 0.
 	Best int `json:"best,omitempty"`
 	// Sound is the number of the last checkpoint from before the loss began to rise. It is
@@ -65,49 +71,100 @@ type Checkpoint struct {
 	Values []float32
 }
 
+// Model is a job's model at one time.
+type Model struct {
+	Values []float32
+	// Notes hold what is not in the values.
+	Notes []sparkjob.Note
+}
+
 // Save adds a checkpoint whose values are parts, one after another. It removes old
 // ones only once it has succeeded.
 func Save(folder Folder, state State, parts iter.Seq[[]float32]) error {
-	return SaveWithBest(folder, &state, parts, nil)
+	return SaveWithBest(folder, &state, parts, Model{})
 }
 
-// SaveWithBest is Save for a job with patience. If best is not nil, it is written first, to a
+// SaveWithBest is Save for a job with patience. If best has values, it is written first, to a
 // file that this checkpoint and later ones name. Best and Sound of state must be those of
 // the last checkpoint, and become those of this one.
-func SaveWithBest(folder Folder, state *State, parts iter.Seq[[]float32], best []float32) error {
-	numbers, err := list(folder, namePattern)
+func SaveWithBest(folder Folder, state *State, parts iter.Seq[[]float32], best Model) error {
+	number, err := nextNumber(folder)
 	if err != nil {
 		return err
 	}
-	next, number := *state, slices.Max(append(numbers, 0))+1
-	if !next.Progress.Totals.Rising {
+	next := *state
+	if next.Written = time.Now().UnixMicro(); !next.Progress.Totals.Rising {
 		next.Sound = number
 	}
-	if best != nil {
+	if best.Values != nil {
 		next.Best = number
-		if err := write(folder, name(bestPattern, number), next, slices.Values([][]float32{best})); err != nil {
+		if err := writeBest(folder, next, best); err != nil {
 			return err
 		}
 	}
 	if err := write(folder, name(namePattern, number), next, parts); err != nil {
 		return err
 	}
-	for _, old := range numbers[:max(0, len(numbers)+1-kept)] {
-		if old != next.Sound {
-			err = errors.Join(err, folder.Remove(name(namePattern, old)))
-		}
+	*state = next
+	kept, err := removeOld(folder, namePattern, number, next.Sound)
+	if best.Values == nil || err != nil {
+		return err
 	}
-	if best != nil {
-		bests, listErr := list(folder, bestPattern)
-		for _, old := range bests {
-			if old != next.Best && old != state.Best { // the checkpoint before this one names that
-				err = errors.Join(err, folder.Remove(name(bestPattern, old)))
+	var named []int
+	for _, old := range kept {
+		named = append(named, old.Best)
+	}
+	_, err = removeOld(folder, bestPattern, number, named...)
+	return err
+}
+
+// SaveBest writes the best epoch of a job that has since diverged, and returns the file's location.
+func SaveBest(folder Folder, state State, best Model) (_ string, err error) {
+	if state.Best, err = nextNumber(folder); err != nil {
+		return "", err
+	}
+	return locate(folder, name(bestPattern, state.Best)), writeBest(folder, state, best)
+}
+
+// SoundFile returns the location of the last checkpoint from before the loss began to rise, or "".
+func (s State) SoundFile(folder Folder) string {
+	if s.Sound == 0 {
+		return ""
+	}
+	return locate(folder, name(namePattern, s.Sound))
+}
+
+// nextNumber is beyond those of damaged files and of a best epoch that no checkpoint names, so it replaces none.
+func nextNumber(folder Folder) (int, error) {
+	numbers, err := list(folder, namePattern)
+	if err != nil {
+		return 0, err
+	}
+	bests, err := list(folder, bestPattern)
+	return slices.Max(slices.Concat(numbers, bests, []int{0})) + 1, err
+}
+
+// removeOld keeps the last file before newest that passes its check, the spared ones, and all that come
+// later. It returns the states of those before newest that it has found whole.
+func removeOld(folder Folder, pattern string, newest int, spared ...int) (whole []State, _ error) {
+	numbers, err := list(folder, pattern)
+	for _, old := range slices.Backward(numbers) {
+		switch {
+		case old >= newest:
+		case len(whole) > 0 && !slices.Contains(spared, old):
+			err = errors.Join(err, folder.Remove(name(pattern, old)))
+		default:
+			if c, err := read(folder, name(pattern, old), false); err == nil {
+				whole = append(whole, c.State)
 			}
 		}
-		err = errors.Join(err, listErr)
 	}
-	*state = next
-	return err
+	return whole, err
+}
+
+func writeBest(folder Folder, state State, best Model) error {
+	state.Notes = best.Notes
+	return write(folder, name(bestPattern, state.Best), state, slices.Values([][]float32{best.Values}))
 }
 
 func write(folder Folder, name string, state State, parts iter.Seq[[]float32]) error {
@@ -116,58 +173,13 @@ func write(folder Folder, name string, state State, parts iter.Seq[[]float32]) e
 		return err
 	}
 	return folder.Write(name, func(w io.Writer) error {
-		return encode(w, state.tensors(), parts, map[string]string{"format": strconv.Itoa(formatVersion), "state": string(text)})
+		metadata := map[string]string{"format": strconv.Itoa(formatVersion), "state": string(text)}
+		return encode(w, contents{state.tensors(), parts, nil, metadata, true})
 	})
 }
 
-// LoadBest returns the values of the best epoch, or nil. If their file is damaged it warns,
-// and has the state say that they are not kept.
-func (s *State) LoadBest(folder Folder, warn func(error)) []float32 {
-	if s.Best == 0 || !s.Progress.BestKept {
-		return nil
-	}
-	c, err := read(folder, name(bestPattern, s.Best))
-	if err == nil && (c.Progress.Totals.BestEpoch != s.Progress.Totals.BestEpoch || len(c.Values) != s.tensors().Len()) {
-		err = errors.New("it is of another epoch or model")
-	}
-	if err != nil {
-		warn(fmt.Errorf("cannot use %s/%s, so the search for the best epoch starts anew: %w", folder, name(bestPattern, s.Best), err))
-		s.Best, s.Progress.BestKept = 0, false
-		return nil
-	}
-	return c.Values
-}
-
-// Load returns the newest checkpoint that is whole, and warns of each that is not.
-// If there are only damaged ones it fails, rather than let a job start over.
-func Load(folder Folder, warn func(error)) (*Checkpoint, error) {
-	numbers, err := list(folder, namePattern)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	if len(numbers) == 0 {
-		return nil, fmt.Errorf("%w in %s", ErrNone, folder)
-	}
-	for i := len(numbers) - 1; ; i-- {
-		c, err := read(folder, name(namePattern, numbers[i]))
-		if err == nil {
-			return c, nil
-		}
-		err = fmt.Errorf("cannot use %s/%s: %w", folder, name(namePattern, numbers[i]), err)
-		if i == 0 || errors.Is(err, errNewer) {
-			return nil, err
-		}
-		warn(fmt.Errorf("%w; falling back to the checkpoint before it", err))
-	}
-}
-
-func read(folder Folder, name string) (*Checkpoint, error) {
-	file, size, err := folder.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return decode(file, size)
+func locate(folder Folder, name string) string {
+	return strings.TrimRight(folder.String(), "/") + "/" + name
 }
 
 func name(pattern string, number int) string { return fmt.Sprintf(pattern, number) }

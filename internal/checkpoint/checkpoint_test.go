@@ -133,7 +133,7 @@ func FuzzDecode(f *testing.F) {
 	good, _ := os.ReadFile(path(dir, 1))
 	f.Add(good)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := decode(bytes.NewReader(data), int64(len(data))); err == nil && !bytes.Equal(data, good) {
+		if _, err := decode(bytes.NewReader(data), int64(len(data)), true); err == nil && !bytes.Equal(data, good) {
 			t.Fatal("a changed file passed for whole")
 		}
 	})
@@ -149,18 +149,18 @@ func TestTheLastSoundCheckpointAndTheBestEpochAreKept(t *testing.T) {
 		if state.Progress.Totals.Rising = epoch > 1; epoch <= 4 {
 			best, state.Progress.Totals.BestEpoch, state.Progress.BestKept = values, epoch, true
 		}
-		if err := SaveWithBest(dir, &state, slices.Values([][]float32{values}), best); err != nil {
+		if err := SaveWithBest(dir, &state, slices.Values([][]float32{values}), Model{Values: best}); err != nil {
 			t.Fatal(err)
 		}
 	}
 	checkpoints, _ := list(dir, namePattern)
 	bests, _ := list(dir, bestPattern)
 	c, _ = Load(dir, nil)
-	if best := c.LoadBest(dir, func(err error) { t.Error(err) }); best[0] != 4 || !slices.Equal(checkpoints, []int{2, 6, 7}) || len(bests) != 2 {
+	if best, err := c.LoadBest(dir, func(err error) { t.Error(err) }); err != nil || best.Values[0] != 4 || !slices.Equal(checkpoints, []int{2, 6, 7}) || !slices.Equal(bests, []int{2, 4, 5}) {
 		t.Errorf("the best is %v, among the files %v and the checkpoints %v", best, bests, checkpoints)
 	}
-	warned := dir.Remove(name(bestPattern, c.Best)) != nil
-	if c.LoadBest(dir, func(error) { warned = true }) != nil || !warned || c.Progress.BestKept {
+	warned := errors.Join(dir.Remove(name(bestPattern, 2)), dir.Remove(name(bestPattern, 5))) != nil
+	if best, err := c.LoadBest(dir, func(error) { warned = true }); err != nil || best.Values != nil || !warned || c.Progress.BestKept {
 		t.Error("a missing file was passed over")
 	}
 }

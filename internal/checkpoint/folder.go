@@ -24,6 +24,9 @@ type Folder interface {
 	Remove(name string) error
 }
 
+// ErrInUse reports a folder that has been claimed.
+var ErrInUse = errors.New("in use by another process")
+
 // Dir is a Folder on a local file system.
 type Dir struct {
 	Path string
@@ -71,13 +74,18 @@ func (d Dir) Claim() (io.Closer, error) {
 	if err := d.Create(); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(d.Path, ".lock"), os.O_CREATE|os.O_RDWR, 0o666)
+	return Lock(filepath.Join(d.Path, ".lock"), d)
+}
+
+// Lock claims a folder by way of a local file.
+func Lock(path string, folder Folder) (io.Closer, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o666)
 	if err != nil {
 		return nil, err
 	}
 	// Any other error is a file system without locks, which is no reason to refuse it.
 	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, errors.Join(fmt.Errorf("%s is in use by another process", d), file.Close())
+		return nil, errors.Join(fmt.Errorf("%s is %w", folder, ErrInUse), file.Close())
 	}
 	return file, nil
 }

@@ -23,22 +23,31 @@ func SaveJournal(folder Folder, state State) error {
 	return folder.Write(journalName, func(w io.Writer) error { return json.NewEncoder(w).Encode(journal{formatVersion, state}) })
 }
 
-// LoadJournal returns nil if there is none, and also warns if it is damaged.
-func LoadJournal(folder Folder, warn func(error)) *State {
-	var j journal
-	file, _, err := folder.Open(journalName)
-	if err == nil {
+// LoadJournal returns nil if there is none, and also warns if it is damaged. It fails if it cannot read it.
+func LoadJournal(folder Folder, warn func(error)) (*State, error) {
+	var text []byte
+	err := persist(func() error {
+		file, _, err := folder.Open(journalName)
+		if errors.Is(err, fs.ErrNotExist) {
+			return ErrNone
+		} else if err != nil {
+			return err
+		}
 		defer file.Close()
-		err = json.NewDecoder(file).Decode(&j)
+		text, err = io.ReadAll(file)
+		return err
+	})
+	if errors.Is(err, ErrNone) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", locate(folder, journalName), err)
 	}
-	if err == nil && j.Format > formatVersion {
-		err = errNewer
+	var j journal
+	if err = json.Unmarshal(text, &j); j.Format > formatVersion {
+		return nil, fmt.Errorf("cannot use %s: %w", locate(folder, journalName), errNewer)
+	} else if err != nil {
+		warn(fmt.Errorf("cannot use %s: %w", locate(folder, journalName), err))
+		return nil, nil
 	}
-	if err == nil {
-		return &j.State
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		warn(fmt.Errorf("cannot use %s/%s: %w", folder, journalName, err))
-	}
-	return nil
+	return &j.State, nil
 }

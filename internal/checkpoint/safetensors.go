@@ -30,26 +30,54 @@ type entry struct {
 	Offsets [2]int `json:"data_offsets"`
 }
 
-// Export writes a model's flat vector as a plain safetensors file.
-func Export(w io.Writer, layout sparkjob.Layout, values []float32) error {
-	return encode(w, layout, slices.Values([][]float32{values}), nil)
+// Export writes a model's flat vector as a plain safetensors file. The other tensors join the
+// layout's, or take the place of those with their names.
+func Export(w io.Writer, layout sparkjob.Layout, values []float32, others []Tensor, metadata map[string]string) error {
+	var kept sparkjob.Layout
+	var parts [][]float32
+	for _, t := range layout {
+		if !slices.ContainsFunc(others, func(other Tensor) bool { return other.Name == t.Name }) {
+			kept, parts = append(kept, t), append(parts, values[:t.Len()])
+		}
+		values = values[t.Len():]
+	}
+	return encode(w, contents{kept, slices.Values(parts), others, metadata, false})
+}
+
+// contents are those of a file.
+type contents struct {
+	layout   sparkjob.Layout
+	parts    iter.Seq[[]float32] // the layout's values
+	others   []Tensor
+	metadata map[string]string
+	checksum bool
 }
 
 // encode streams the file, so it needs neither a copy of the model nor a seek.
-// With metadata it ends in a checksum.
-func encode(w io.Writer, layout sparkjob.Layout, parts iter.Seq[[]float32], metadata map[string]string) error {
+func encode(w io.Writer, c contents) error {
 	entries, size := map[string]any{}, 0
-	for _, t := range layout {
-		if t.Name == metadataKey || t.Name == checksumName {
-			return fmt.Errorf("a tensor cannot be saved under the name %q", t.Name)
-		}
+	add := func(name, kind string, shape []int, bytes int) {
+		entries[name] = entry{kind, append([]int{}, shape...), [2]int{size, size + bytes}}
+		size += bytes
+	}
+	for _, t := range c.layout {
 		if t.Kind != sparkjob.Frozen {
-			entries[t.Name] = entry{"F32", append([]int{}, t.Shape...), [2]int{size, size + 4*t.Len()}}
-			size += 4 * t.Len()
+			add(t.Name, "F32", t.Shape, 4*t.Len())
 		}
 	}
-	if metadata != nil {
-		entries[metadataKey], entries[checksumName] = metadata, entry{"U8", []int{sha256.Size}, [2]int{size, size + sha256.Size}}
+	for _, t := range c.others {
+		add(t.Name, t.Type, t.Shape, len(t.Data))
+	}
+	for _, name := range []string{metadataKey, checksumName} {
+		if entries[name] != nil {
+			return fmt.Errorf("a tensor cannot be saved under the name %q", name)
+		}
+	}
+	if len(c.metadata) > 0 {
+		entries[metadataKey] = c.metadata
+	}
+	if c.checksum {
+		add(checksumName, "U8", []int{sha256.Size}, sha256.Size)
 	}
 	header, err := json.Marshal(entries)
 	if err != nil {
@@ -66,7 +94,7 @@ func encode(w io.Writer, layout sparkjob.Layout, parts iter.Seq[[]float32], meta
 		return err
 	}
 	var buf []byte
-	for part := range parts {
+	for part := range c.parts {
 		for chunk := range slices.Chunk(part, chunkLen) {
 			buf, _ = binary.Append(buf[:0], binary.LittleEndian, chunk) // fails only for other types
 			if _, err := out.Write(buf); err != nil {
@@ -74,7 +102,12 @@ func encode(w io.Writer, layout sparkjob.Layout, parts iter.Seq[[]float32], meta
 			}
 		}
 	}
-	if err := out.Flush(); err != nil || metadata == nil {
+	for _, t := range c.others {
+		if _, err := out.Write(t.Data); err != nil {
+			return err
+		}
+	}
+	if err := out.Flush(); err != nil || !c.checksum {
 		return err
 	}
 	_, err = w.Write(hash.Sum(nil))
@@ -84,10 +117,15 @@ func encode(w io.Writer, layout sparkjob.Layout, parts iter.Seq[[]float32], meta
 // errNewer is not damage: falling back to an older file would lose good work.
 var errNewer = errors.New("it was written by a newer Sparsewire: upgrade this one")
 
-// decode reads a checkpoint of so many bytes. It allocates no more than that.
-func decode(r io.Reader, size int64) (*Checkpoint, error) {
+// decode checks a checkpoint of so many bytes, and keeps its values if asked to. It allocates no more than that.
+func decode(r io.Reader, size int64, values bool) (*Checkpoint, error) {
 	hash := sha256.New()
-	in := io.TeeReader(r, hash)
+	in := io.TeeReader(io.LimitReader(r, size-sha256.Size), hash)
+	whole := func() bool {
+		_, err := io.Copy(io.Discard, in)
+		sum, sumErr := io.ReadAll(io.LimitReader(r, sha256.Size))
+		return err == nil && sumErr == nil && bytes.Equal(sum, hash.Sum(nil))
+	}
 	var headerSize uint64
 	if binary.Read(in, binary.LittleEndian, &headerSize) != nil || headerSize > uint64(min(size, maxHeaderSize)) {
 		return nil, errors.New("its header is cut short")
@@ -104,17 +142,21 @@ func decode(r io.Reader, size int64) (*Checkpoint, error) {
 		return nil, fmt.Errorf("its format is %d, so %w", format, errNewer)
 	}
 	c := new(Checkpoint)
-	if err := json.Unmarshal([]byte(header.Metadata.State), &c.State); err != nil {
-		return nil, fmt.Errorf("its state is damaged: %w", err)
+	if err = json.Unmarshal([]byte(header.Metadata.State), &c.State); err == nil {
+		err = c.Validate()
 	}
-	if err := c.Validate(); err != nil {
+	if err != nil && whole() {
+		return nil, fmt.Errorf("it is whole, but has a state that is not known here (%w), so %w", err, errNewer)
+	} else if err != nil {
 		return nil, fmt.Errorf("its state is damaged: %w", err)
 	}
 	n := c.tensors().Len()
 	if want := 8 + int64(headerSize) + 4*int64(n) + sha256.Size; size != want {
 		return nil, fmt.Errorf("it has %d bytes instead of %d", size, want)
 	}
-	c.Values, data = make([]float32, n), make([]byte, 4*min(n, chunkLen))
+	if values {
+		c.Values, data = make([]float32, n), make([]byte, 4*min(n, chunkLen))
+	}
 	for chunk := range slices.Chunk(c.Values, chunkLen) {
 		if _, err := io.ReadFull(in, data[:4*len(chunk)]); err != nil {
 			return nil, err
@@ -123,7 +165,7 @@ func decode(r io.Reader, size int64) (*Checkpoint, error) {
 			chunk[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
 		}
 	}
-	if sum, err := io.ReadAll(io.LimitReader(r, sha256.Size)); err != nil || !bytes.Equal(sum, hash.Sum(nil)) {
+	if !whole() {
 		return nil, errors.New("its checksum is wrong")
 	}
 	return c, nil

@@ -33,62 +33,55 @@ type checkpointer struct {
 	mu     sync.Mutex
 	folder checkpoint.Folder // nil for no checkpoints
 	lock   io.Closer
-	last   checkpoint.State // of the newest checkpoint, if that is of this run
-}
-
-// inheritance is what a job takes from a checkpoint, beside the values.
-type inheritance struct {
-	progress            sparkjob.Record
-	notes               []sparkjob.Note
-	otherRows, restored bool
+	last   checkpoint.State // of the newest checkpoint
 }
 
 func warnOfDamage(err error) { slog.Warn("damaged checkpoint", "error", err) }
 
-func (k *checkpointer) claim(dir string) error {
-	folder, err := storage.Open(dir, k.order.Job.Hadoop)
-	if err == nil {
-		k.lock, err = folder.Claim()
+// claim finds the run its folder within dir, and returns the checkpoint that it goes on from, or nil.
+func (k *checkpointer) claim(dir string) (*checkpoint.Checkpoint, error) {
+	tree := storage.Tree(dir, k.order.Job.Hadoop)
+	counted := func(name string) (checkpoint.Folder, error) {
+		folder, err := tree(name)
+		return countedFolder{folder, k.moved}, err
 	}
-	if err == nil {
-		k.folder = countedFolder{folder, k.moved}
+	run := checkpoint.Run{Rows: k.order.Run.Rows, ID: k.order.Run.ID, Length: k.order.Run.Length, Layout: k.order.Layout}
+	place, err := checkpoint.Claim(counted, run, warnOfDamage)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	k.folder, k.lock = place.Folder, place.Lock
+	return place.Start, nil
 }
 
-// open claims the job's folder. If that has a checkpoint to start from, open writes it to values.
-func (k *checkpointer) open(values []float32) (start inheritance, err error) {
+// open claims the job's folder. If that has a checkpoint to start from, open writes it to values and last.
+func (k *checkpointer) open(values []float32) (restored bool, _ error) {
 	dir := k.order.Job.CheckpointDir
 	if dir == "" {
-		return start, nil
+		return false, nil
 	}
-	if err := k.claim(dir); err != nil {
-		return start, err
-	}
-	c, err := checkpoint.Load(k.folder, warnOfDamage)
-	if errors.Is(err, checkpoint.ErrNone) {
-		return start, nil
-	}
-	if err != nil {
-		return start, err
+	c, err := k.claim(dir)
+	if c == nil {
+		return false, err
 	}
 	if err := c.Layout.Match(k.order.Layout); err != nil {
-		return start, fmt.Errorf("%s belongs to a job with another model: %w", dir, err)
+		return false, fmt.Errorf("%s belongs to a job with another model: %w", dir, err)
 	}
 	if len(c.Values) != len(values) {
-		return start, fmt.Errorf("%s holds only one shard of a job", dir)
+		return false, fmt.Errorf("%s holds only one shard of a job", dir)
 	}
-	start.otherRows = c.Rows != "" && k.order.Rows != "" && c.Rows != k.order.Rows
-	if start.restored = !start.otherRows || !k.order.OwnStart; start.restored {
-		start.notes = c.Notes
-		copy(values, c.Values)
+	copy(values, c.Values)
+	k.last = c.State
+	_, err = k.last.LoadBest(k.folder, warnOfDamage) // only to learn whether it is whole
+	return true, err
+}
+
+// location returns that of the run's own folder, or "".
+func (k *checkpointer) location() string {
+	if k.folder == nil {
+		return ""
 	}
-	if !start.otherRows {
-		k.last = c.State
-		k.last.LoadBest(k.folder, warnOfDamage) // only to learn whether it is whole
-		start.progress = k.last.Progress
-	}
-	return start, nil
+	return k.folder.String()
 }
 
 func (k *checkpointer) start(ctx context.Context, job *agent.Job) {
@@ -119,39 +112,65 @@ func (k *checkpointer) start(ctx context.Context, job *agent.Job) {
 func (k *checkpointer) save(ctx context.Context, dir string) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.folder == nil && dir == "" {
-		return nil
-	}
-	if k.folder == nil {
-		if err := k.claim(dir); err != nil {
-			return err
-		}
+	if err := k.adopt(dir); err != nil || k.folder == nil {
+		return err
 	}
 	// The progress is read first, so that it never claims more than the values hold.
 	progress, err := k.sound(ctx)
 	if err != nil || progress.Totals.Exchanges == k.last.Progress.Totals.Exchanges {
 		return err
 	}
-	ticket, state := k.job.Ticket(), k.last
-	state.Description = sparkjob.Description{Job: ticket.Job, Settings: ticket.Settings, Layout: k.order.Layout}
-	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone, state.Settings.Tables = 1, false, false, ""
-	state.Rows, state.Progress = k.order.Rows, progress
+	state := k.describe(progress)
 	best := k.pullBest(ctx, &state.Progress)
 	values := make([]float32, state.Layout.Len())
 	if err := k.job.Pull(ctx, state.Layout, values, false); err != nil {
 		return err
 	}
-	if state.Notes, err = ticket.Notes(ctx, 0); err != nil {
+	if state.Notes, err = k.job.Ticket().Notes(ctx, 0); err != nil {
 		return err
 	}
 	if _, err := k.sound(ctx); err != nil { // the values may have blown up meanwhile
 		return err
 	}
-	if err := checkpoint.SaveWithBest(k.folder, &state, slices.Values([][]float32{values}), best); err != nil {
-		return err
+	if err = checkpoint.SaveWithBest(k.folder, &state, slices.Values([][]float32{values}), best); state.Written != k.last.Written {
+		k.last = state // even if an old file could not be removed
 	}
-	k.last = state
-	return nil
+	return err
+}
+
+// adopt gives a job without a folder dir, unless that is empty.
+func (k *checkpointer) adopt(dir string) (err error) {
+	if k.folder == nil && dir != "" {
+		_, err = k.claim(dir)
+	}
+	return err
+}
+
+// describe returns the state of the next checkpoint, which holds the model in one piece.
+func (k *checkpointer) describe(progress sparkjob.Record) checkpoint.State {
+	ticket, state := k.job.Ticket(), k.last
+	state.Description, state.Progress = sparkjob.Description{Job: ticket.Job, Settings: ticket.Settings, Layout: k.order.Layout}, progress
+	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone, state.Settings.Tables = 1, false, false, ""
+	if run := k.order.Run; run.ID != "" {
+		state.Rows, state.Run, state.Length = run.Rows, run.ID, run.Length
+	}
+	return state
+}
+
+// salvage returns the file with the last sound model of a job that has diverged, or "". That is the
+// best epoch, if the job has kept one from before its loss rose. A job without a folder takes dir for it.
+func (k *checkpointer) salvage(ctx context.Context, dir string) (string, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if progress, err := k.job.Progress(ctx); err == nil && !progress.Totals.BestRising {
+		if best := k.pullBest(ctx, &progress); best.Values != nil {
+			if err := k.adopt(dir); err != nil || k.folder == nil {
+				return "", err
+			}
+			return checkpoint.SaveBest(k.folder, k.describe(progress), best)
+		}
+	}
+	return k.last.SoundFile(k.folder), nil
 }
 
 // sound returns the job's progress, unless it has diverged.
@@ -173,24 +192,35 @@ func (k *checkpointer) keptEpoch() int {
 
 // pullBest returns the best epoch's values if the folder lacks them, and has the
 // progress name the best that the folder will then hold.
-func (k *checkpointer) pullBest(ctx context.Context, progress *sparkjob.Record) (best []float32) {
+func (k *checkpointer) pullBest(ctx context.Context, progress *sparkjob.Record) (best checkpoint.Model) {
 	epoch := progress.Totals.BestEpoch
 	if k.job.Ticket().Settings.Patience != nil && epoch != 0 && epoch != k.keptEpoch() {
-		best = make([]float32, k.order.Layout.Len())
-		if k.job.PullBest(ctx, best, epoch) != nil { // a better one has just come, and the next checkpoint will have it
-			best, epoch = nil, k.keptEpoch()
+		var err error
+		best.Values = make([]float32, k.order.Layout.Len())
+		if err = k.job.PullBest(ctx, best.Values, epoch); err == nil {
+			best.Notes, err = k.job.Ticket().BestNotes(ctx, epoch)
+		}
+		if err != nil { // a better one has just come, and the next checkpoint will have it
+			best, epoch = checkpoint.Model{}, k.keptEpoch()
 		}
 	}
-	progress.Totals.BestEpoch, progress.BestKept = epoch, epoch != 0 && (best != nil || epoch == k.keptEpoch())
+	progress.Totals.BestEpoch, progress.BestKept = epoch, epoch != 0 && (best.Values != nil || epoch == k.keptEpoch())
 	return best
 }
 
-// readBest fills values from the folder, if that holds the best epoch. The servers lack
+// readBest returns the best epoch, without values if the folder does not hold it. The servers lack
 // one from before the job went on from a checkpoint.
-func (k *checkpointer) readBest(epoch int, values []float32) bool {
+func (k *checkpointer) readBest(epoch int) (checkpoint.Model, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return epoch != 0 && epoch == k.keptEpoch() && copy(values, k.last.LoadBest(k.folder, warnOfDamage)) == len(values)
+	if epoch == 0 || epoch != k.keptEpoch() {
+		return checkpoint.Model{}, nil
+	}
+	best, err := k.last.LoadBest(k.folder, warnOfDamage)
+	if k.keptEpoch() != epoch {
+		best.Values = nil
+	}
+	return best, err
 }
 
 func (k *checkpointer) close() {

@@ -58,7 +58,7 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 			switch c.(type) {
 			case Hurry:
 				continue // it crossed the answer that it asked for
-			case Create, Checkpoint, Pull:
+			case Create, Checkpoint, Salvage, Pull:
 				whileWorking(p.transferred(), func() { _ = answers.Encode(answer{Working: true}) }, run)
 			default:
 				run()
@@ -135,10 +135,12 @@ func (p *process) do(ctx context.Context, command any) (any, error) {
 			return p.status(ctx, c.Detail)
 		case Checkpoint:
 			return nil, p.checkpointer.save(ctx, c.Dir)
+		case Salvage:
+			return p.checkpointer.salvage(ctx, c.Dir)
 		case Stop:
 			return nil, p.job.Stop(ctx)
 		case Pull:
-			return nil, p.pull(ctx, c, p.staging)
+			return p.pull(ctx, c, p.staging)
 		}
 	case w != nil:
 		switch c := command.(type) {

@@ -15,7 +15,7 @@ import (
 
 // Version must rise with any change to the messages. Each end refuses another than its own,
 // which it can meet if the binary was built apart from the Python package.
-const Version = 5
+const Version = 6
 
 // line is a command as it travels. Op is the name of its type.
 type line struct {
@@ -43,8 +43,9 @@ var messages = []message{
 	{Create{}, Created{}},
 	{Status{}, Figures{}},
 	{Checkpoint{}, nil},
+	{Salvage{}, ""},
 	{Stop{}, nil},
-	{Pull{}, nil},
+	{Pull{}, []sparkjob.Note{}},
 	{Abort{}, nil},
 	{Post{}, nil},
 	{Notes{}, []sparkjob.Note{}},
@@ -97,18 +98,25 @@ type Host struct {
 type Create struct {
 	Job    JobRequest      `json:"job"`
 	Layout sparkjob.Layout `json:"layout"`
-	// Rows identifies the training rows, if it is not empty. A checkpoint of other rows gives
-	// a job its values but not its progress, since none of these rows has been trained on.
+	Run    Identity        `json:"run"`
+}
+
+// Identity says what a fit trains, so that it goes on from no other run's checkpoint. It is zero for a job that
+// goes on from whatever its folder holds.
+type Identity struct {
+	// Rows identifies the rows, and ID, in hexadecimal, those and all else that decides the result.
 	Rows string `json:"rows"`
-	// OwnStart keeps the owner's values too, in that case.
-	OwnStart bool `json:"own_start"`
+	ID   string `json:"id"`
+	// Length is in epochs or in steps. A run goes on from one that was no longer.
+	Length int64 `json:"length"`
 }
 
 // Created says what the job goes on from.
 type Created struct {
-	Ticket    agent.Ticket `json:"ticket"`
-	Steps     int64        `json:"steps"`
-	OtherRows bool         `json:"other_rows"`
+	Ticket agent.Ticket `json:"ticket"`
+	Steps  int64        `json:"steps"`
+	// Folder is where its checkpoints go.
+	Folder string `json:"folder"`
 	// Restored is set if the values are a checkpoint's.
 	Restored bool `json:"restored"`
 	// OldServer is set if the job has had to take an older rule than it would have chosen.
@@ -131,10 +139,16 @@ type Checkpoint struct {
 	Dir string `json:"dir"`
 }
 
+// Salvage asks for the file with the last sound model of a job that has diverged, which is "" if there
+// is none. If it must be written, a job without a folder of its own takes Dir.
+type Salvage struct {
+	Dir string `json:"dir"`
+}
+
 // Stop ends training as if patience had run out.
 type Stop struct{}
 
-// Pull reads the centre into the staging file.
+// Pull reads the centre into the staging file, and returns the notes that hold the rest of that model.
 type Pull struct {
 	Layout sparkjob.Layout `json:"layout"`
 	Best   bool            `json:"best"`

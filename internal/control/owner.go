@@ -71,7 +71,8 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 		return nil, err
 	}
 	o.checkpointer = &checkpointer{order: c, moved: &o.moved}
-	start, err := o.checkpointer.open(values)
+	restored, err := o.checkpointer.open(values)
+	start := o.checkpointer.last
 	if err != nil {
 		return nil, settingError{fmt.Errorf("checkpoint_dir: %w", err)}
 	}
@@ -79,18 +80,19 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 	if err != nil {
 		return nil, err
 	}
-	if o.job, err = agent.Resume(ctx, cluster, settings, c.Layout, values, start.progress); err != nil {
+	if o.job, err = agent.Resume(ctx, cluster, settings, c.Layout, values, start.Progress); err != nil {
 		return nil, err
 	}
-	for _, note := range start.notes {
+	for _, note := range start.Notes {
 		if err := o.job.Ticket().Post(ctx, note); err != nil {
 			return nil, err
 		}
 	}
+	folder := o.checkpointer.location()
 	o.checkpointer.start(ctx, o.job)
-	o.recorder = startRecorder(ctx, o.job, c, start.progress.Totals)
+	o.recorder = startRecorder(ctx, o.job, c, start.Progress.Totals)
 	old := settings.Workers > 1 && o.job.Ticket().Settings.Rule != settings.ChooseRule(c.Layout).Rule
-	return Created{o.job.Ticket(), start.progress.Totals.Steps, start.otherRows, start.restored, old}, nil
+	return Created{o.job.Ticket(), start.Progress.Totals.Steps, folder, restored, old}, nil
 }
 
 // jvm counts the time that a call takes as progress, since calls have deadlines of their own.
@@ -144,14 +146,23 @@ func (o *owner) status(ctx context.Context, detail bool) (any, error) {
 	return Figures{status, o.job.Traffic().Total()}, err
 }
 
-func (o *owner) pull(ctx context.Context, c Pull, values []float32) error {
-	err := o.job.Pull(ctx, c.Layout, values, c.Best)
-	if c.Best && arrowio.Is(err, arrowio.NotFound) {
-		if status, _ := o.job.Status(ctx, false); o.checkpointer.readBest(status.BestEpoch, values) {
-			return nil
+// pull returns the notes that go with the values.
+func (o *owner) pull(ctx context.Context, c Pull, values []float32) ([]sparkjob.Note, error) {
+	switch err := o.job.Pull(ctx, c.Layout, values, c.Best); {
+	case err == nil && c.Best:
+		return o.job.Ticket().BestNotes(ctx, 0)
+	case err == nil:
+		return o.job.Ticket().Notes(ctx, 0)
+	case c.Best && arrowio.Is(err, arrowio.NotFound):
+		status, _ := o.job.Status(ctx, false)
+		best, readErr := o.checkpointer.readBest(status.BestEpoch)
+		if copy(values, best.Values) == len(values) {
+			return best.Notes, nil
 		}
+		return nil, cmp.Or(readErr, err)
+	default:
+		return nil, err
 	}
-	return err
 }
 
 // transferred returns a count of the bytes that the owner has moved, for any goroutine to read.

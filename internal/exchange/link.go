@@ -184,7 +184,7 @@ func (l *Link) push(last bool) error {
 	if !withheld {
 		update, err = l.encode(&header)
 	}
-	if err == nil && (last || header.EpochEnd != nil || l.seq%bufferPeriod == 1) {
+	if err == nil && (last || header.Values || header.EpochEnd != nil || l.seq%bufferPeriod == 1) {
 		update, err = l.replica.AppendBuffers(update)
 	}
 	if withheld {

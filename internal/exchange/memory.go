@@ -179,14 +179,30 @@ func (c *Center) PostNote(part sparkjob.NotePart) error {
 	return noteError(c.notes.Post(part))
 }
 
+// notesAt returns the notes as they are now, or as they were at the best epoch; see [Center.Best].
+func (c *Center) notesAt(best bool, epoch int) (*sparkjob.Notes, error) {
+	if !best {
+		return &c.notes, nil
+	}
+	_, err := c.Best(epoch)
+	return &c.best.notes, err
+}
+
 // ReadNote returns part of a note.
-func (c *Center) ReadNote(want sparkjob.NotePart) (sparkjob.NotePart, error) {
-	part, err := c.notes.Read(want)
+func (c *Center) ReadNote(r sparkjob.Request) (sparkjob.NotePart, error) {
+	notes, err := c.notesAt(r.Best, r.Epoch)
+	if err != nil {
+		return sparkjob.NotePart{}, err
+	}
+	part, err := notes.Read(*r.Note)
 	return part, noteError(err)
 }
 
 // ListNotes returns the ranks that have a note for an epoch; see [sparkjob.Notes.Ranks].
-func (c *Center) ListNotes(epoch int) []int { return c.notes.Ranks(epoch, c.progress) }
+func (c *Center) ListNotes(r sparkjob.Request) ([]int, error) {
+	notes, err := c.notesAt(r.Best, r.Epoch)
+	return notes.Ranks(r.Note.Epoch, c.progress), err
+}
 
 func noteError(err error) error {
 	switch {

@@ -31,6 +31,8 @@ type Stored struct {
 	// Best is nil if the checkpoint has none, and Journal if there is none.
 	Best    []float32
 	Journal *State
+	// BestNotes go with Best.
+	BestNotes []sparkjob.Note
 }
 
 // Restore takes up a job after a restart, at time 0. base must be beyond every version that
@@ -49,6 +51,11 @@ func Restore(stored Stored, base uint64, options Options) (*Center, error) {
 	}
 	if stored.Best != nil && state.Progress.BestKept {
 		c.best = best{values: stored.Best, epoch: state.Progress.Totals.BestEpoch, stored: true}
+		for _, note := range stored.BestNotes {
+			if err := c.best.notes.Post(sparkjob.NotePart{Note: note}); err != nil {
+				return nil, err
+			}
+		}
 	}
 	c.recovery = recovery{
 		active: true, restarts: state.Restarts + 1, restored: saved.Version, base: base,

@@ -1,5 +1,7 @@
 package exchange
 
+import "github.com/sparsewire/sparsewire/sparkjob"
+
 // The journal is written at most every journalPause seconds, and for at most 1/journalShare of the time.
 const journalPause, journalShare = 0.05, 10
 
@@ -27,6 +29,7 @@ type writer struct {
 // best is the centre at the best epoch.
 type best struct {
 	values  []float32
+	notes   sparkjob.Notes
 	epoch   int
 	copying int // copies under way
 	stored  bool
@@ -48,7 +51,7 @@ func (c *Center) Best(epoch int) ([]float32, error) {
 
 func (c *Center) keepBest(then func()) {
 	var values []float32
-	epoch := c.progress.Totals().BestEpoch
+	epoch, notes := c.progress.Totals().BestEpoch, c.notes.Model()
 	c.best.copying++
 	c.do(Work{Task: CopyBest,
 		Run: func() {
@@ -59,7 +62,7 @@ func (c *Center) keepBest(then func()) {
 		},
 		done: func() {
 			if c.best.copying--; epoch > c.best.epoch {
-				c.best.values, c.best.epoch, c.best.stored = values, epoch, false
+				c.best.values, c.best.notes, c.best.epoch, c.best.stored = values, notes, epoch, false
 			}
 			c.afterWrite(&c.storage.checkpoints, then)
 		},
@@ -143,7 +146,7 @@ func (c *Center) Checkpoint() Store {
 	store.Values, c.storage.unsaved, c.storage.failed = true, false, false
 	c.storage.checkpoints.next = c.now + c.Settings.CheckpointSeconds
 	if c.best.values != nil && !c.best.stored && c.best.epoch == store.State.Progress.Totals.BestEpoch {
-		store.Best, store.State.Progress.BestKept = c.best.values, true
+		store.Best, store.BestNotes, store.State.Progress.BestKept = c.best.values, c.best.notes.Of(0), true
 	}
 	return store
 }

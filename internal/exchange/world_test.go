@@ -176,7 +176,7 @@ func (s *server) kill(downtime float64) {
 	}
 	s.after(downtime, func() {
 		s.note("%s starts again", s.name)
-		stored := Stored{throughJSON(s.disk.Checkpoint), slices.Clone(s.disk.Values), s.disk.Best, throughJSON(s.disk.Journal)}
+		stored := Stored{throughJSON(s.disk.Checkpoint), slices.Clone(s.disk.Values), s.disk.Best, throughJSON(s.disk.Journal), nil}
 		s.start(must(Restore(stored, uint64(s.kills)<<32, Options{Stores: true, Budget: s})), (*Center).Journal)
 	})
 }

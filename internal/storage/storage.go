@@ -1,14 +1,17 @@
 // Package storage opens a folder of checkpoints or run records by its location: a local path, or any
 // of Hadoop's. Those go through the Spark driver's [JVM]. Without one, our own clients serve hdfs:// and s3://.
 //
-// Only a local folder can be locked. Two jobs must not checkpoint to the same remote one.
+// A remote folder is locked only against this user's processes on this host. Jobs on two hosts must not share one at a time.
 package storage
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -67,6 +70,16 @@ func Open(location string, hadoop Hadoop) (checkpoint.Folder, error) {
 	return openOwn(scheme, host, path, hadoop)
 }
 
+// Tree is Open for a location that may hold several runs.
+func Tree(location string, hadoop Hadoop) checkpoint.Tree {
+	return func(name string) (checkpoint.Folder, error) {
+		if name == "" {
+			return Open(location, hadoop)
+		}
+		return Open(strings.TrimRight(location, "/")+"/"+name, hadoop)
+	}
+}
+
 // openOwn uses our own clients, which know only a part of Hadoop's settings.
 func openOwn(scheme, host, path string, hadoop Hadoop) (checkpoint.Folder, error) {
 	files, err := hadoopconf.LoadFromEnvironment()
@@ -91,10 +104,15 @@ type closer func() error
 
 func (c closer) Close() error { return c() }
 
-// probe finds a folder that cannot be written to now, and not at the first checkpoint.
+// probe claims a remote folder. It finds one that cannot be written to now, and not at the first checkpoint.
 func probe(folder checkpoint.Folder) (io.Closer, error) {
 	const name = ".probe"
-	err := folder.Write(name, func(w io.Writer) error {
+	lockName := fmt.Sprintf("sparsewire-%d-%.12x.lock", os.Getuid(), sha256.Sum256([]byte(strings.TrimRight(folder.String(), "/"))))
+	lock, err := checkpoint.Lock(filepath.Join(os.TempDir(), lockName), folder)
+	if err != nil {
+		return nil, err
+	}
+	err = folder.Write(name, func(w io.Writer) error {
 		_, err := io.WriteString(w, "sparsewire")
 		return err
 	})
@@ -102,7 +120,7 @@ func probe(folder checkpoint.Folder) (io.Closer, error) {
 		err = folder.Remove(name)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot write to %s: %w", folder, err)
+		return nil, errors.Join(fmt.Errorf("cannot write to %s: %w", folder, err), lock.Close())
 	}
-	return closer(func() error { return nil }), nil
+	return lock, nil
 }

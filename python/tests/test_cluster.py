@@ -104,7 +104,7 @@ def test_a_fit_goes_on_after_its_drivers_death(spark, tmp_path, capfd):
         driver.kill()
     eventually(lambda: not any(map(alive, everyone)), seconds=60)
 
-    fitted = estimator(epochs=30, checkpoint_dir=tmp_path, verbose=True).fit(frame(spark))
+    fitted = estimator(step_fn=slow_step, epochs=30, checkpoint_dir=tmp_path, verbose=True).fit(frame(spark))
     assert "going on from step" in capfd.readouterr().err
     assert [epoch["samples"] for epoch in fitted.summary.history] == [600] * 30
     assert (

@@ -115,7 +115,8 @@ def test_a_fit_that_fails_late_keeps_its_model_and_says_where(spark, tmp_path, n
     with pytest.raises(sw.WorkerError, match=r"^OSError: this host's disk has gone") as caught:
         estimator(step_fn=step, checkpoint_dir=tmp_path if named else None).fit(frame(spark))
     folder = re.search(r"The model after \d+ steps is kept in (\S+?):? ", str(caught.value))[1]
-    fitted = estimator(checkpoint_dir=folder, learning_rate=1e-9).fit(frame(spark))
+    start = {"init_from": str(max(Path(folder).glob("checkpoint-*")))} if named else {"checkpoint_dir": folder}
+    fitted = estimator(**start, learning_rate=1e-9).fit(frame(spark))
     assert (folder == str(tmp_path)) == named
     assert accuracy(fitted.transform(frame(spark))) > 0.9
     shutil.rmtree(folder)

@@ -5,29 +5,31 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .errors import SparsewireError
-from .tensors import LARGEST, OPAQUE, Adapter, adapt
+from .tensors import LARGEST, OPAQUE, Adapter, Attributes, adapt
 
 _EXACT = 2**24  # float32 holds every whole number up to this
 
 
 class Extras:
-    """A model's buffers that start infinite, its modules' extra state, and the digits of its large integers.
+    """A model's buffers that start infinite, its modules' extra state and attributes, and its large integers' digits.
 
     A value that starts at minus infinity is a running maximum, and one that starts at infinity a running minimum, so
     the job's is the most extreme of its workers'. An integer is their exact mean. For all else the latest note counts.
-    What never changes, such as an attention mask, is never sent by a worker.
+    What never changes, such as an attention mask, is never sent by a worker. `sparsewire export` merges notes alike.
     """
 
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
-        self._first = self._sent = self._read()
+    def __init__(self, adapter: Adapter, *, follow: bool = False) -> None:
+        """A worker must `follow` the attributes, which takes a copy of them."""
+        self._adapter, self._attributes = adapter, adapter.follow_attributes() if follow else Attributes()
+        self._first = self._read()
+        self._sent: tuple[dict[str, str], dict[str, str]] = self._first, {}
 
     def _read(self) -> dict[str, str]:
         buffers = {name: self._adapter.read_buffer(name) for name in self._adapter.unbounded} | self._large_integers()
@@ -38,15 +40,25 @@ class Extras:
         return {name: v for name, v in integers.items() if v.size and max(-int(v.min()), int(v.max())) >= _EXACT}
 
     def first_note(self) -> bytes | None:
-        """Returns the owner's note: the digits that the job's initial values lack."""
-        integers = {name: _text(values) for name, values in self._large_integers().items()}
-        return json.dumps({"initial": integers}).encode() if integers else None
+        """Returns the owner's note: the digits that the job's initial values lack, and what an export must know."""
+        adapter = self._adapter
+        note = {
+            "initial": {name: _text(values) for name, values in self._large_integers().items()},
+            "whole": {n: adapter.read_buffer(n).dtype.kind for n in (*adapter.integers, *adapter.small_integers)},
+            "outside": adapter.attribute_shapes(),
+            "extra": list(adapter.extra_state()),
+        }
+        return json.dumps(note).encode() if any(note.values()) else None
+
+    def has_large_integers(self) -> bool:
+        return bool(self._large_integers())
 
     def news(self) -> bytes | None:
         """Returns a note of all that training has changed, or None if the last note still holds."""
-        if (now := self._read()) == self._sent:
+        now, attributes = self._read(), self._attributes.changes()
+        if (now, attributes) == self._sent:
             return None
-        self._sent = now
+        self._sent = now, attributes
         changed = {name: text for name, text in now.items() if text != self._first.get(name)}
         for name, text in changed.items():
             if text.startswith(OPAQUE):
@@ -54,15 +66,16 @@ class Extras:
                     f'"{name}" has changed in training, but cannot be sent: have get_extra_state return only '
                     "tensors, arrays, numbers, strings and bytes, in lists, tuples, sets and dicts"
                 )
-        return json.dumps({"trained": changed}).encode()
+        starts = {name: _text(values) for name, values in self._adapter.unbounded.items() if name in changed}
+        starts |= self._attributes.infinite_starts()
+        return json.dumps({"trained": changed, "attributes": attributes, "starts": starts}).encode()
 
-    def merge(self, fetch: Callable[[], Sequence[bytes]]) -> None:
-        """Completes a model that has just been given the centre's values. `fetch` returns the notes, oldest first."""
-        rounded = self._large_integers()
-        if not (names := [*rounded, *(name for name in self._first if name not in self._adapter.integers)]):
-            return
-        notes = [json.loads(note) for note in fetch()]
-        for name in names:
+    def merge(self, given: Sequence[bytes]) -> None:
+        """Completes a model that has just been given the centre's values. The notes come oldest first."""
+        rounded, notes = self._large_integers(), [json.loads(note) for note in given]
+        if changes := [note["attributes"] for note in notes if note.get("attributes")]:
+            self._adapter.set_attributes(changes, {k: v for note in notes for k, v in note.get("starts", {}).items()})
+        for name in [*rounded, *(name for name in self._first if name not in self._adapter.integers)]:
             trained, initial = (
                 [n[key][name] for n in notes if name in n.get(key, ())] for key in ("trained", "initial")
             )
@@ -72,8 +85,9 @@ class Extras:
                 self._adapter.write_buffer(name, _extremes(start, _values(trained, start)))
             elif trained:
                 self._adapter.set_extra_state(name, trained[-1])
-        self._sent = self._read()
-        self._first |= {name: self._sent[name] for name in rounded if name in self._sent}
+        now = self._read()
+        self._sent = now, self._attributes.changes()
+        self._first |= {name: now[name] for name in rounded if name in now}
 
 
 @contextlib.contextmanager
@@ -81,7 +95,9 @@ def undisturbed(model: Any) -> Iterator[None]:
     """Puts back the extras that the block changes. An observer notes its inputs even in evaluation mode."""
     adapter = adapt(model)
     buffers, states = {name: adapter.read_buffer(name) for name in adapter.unbounded}, adapter.extra_state()
+    attributes = adapter.follow_attributes()
     yield
+    attributes.undo()
     for name, values in buffers.items():
         adapter.write_buffer(name, values)
     for name, text in adapter.extra_state().items():

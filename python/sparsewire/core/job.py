@@ -72,31 +72,34 @@ class Job:
         checkpoint_seconds: float | None = None,
         host: str | None = None,
         port: int | tuple[int, int] | range | None = None,
-        _rows: str = "",  # these two are a fit's; see `Create` in internal/control
-        _own_start: bool = False,
+        _run: messages.Identity | None = None,  # a fit's
     ) -> None:
         given = locals()
         request = settings.request({name: given[name] for name in ("workers", *settings.JOB_SETTINGS)})
         adapter = adapt(model)
         request["tables"] = adapter.tables
         self._final: Summary | None = None
+        self._failed = False
         with hadoop.lent(request["checkpoint_dir"]) as request["hadoop"]:
             self._agent = Agent(adapter.size, inherits=request["hadoop"].get("socket"))
         try:
             self._agent.deadline = self._agent.call(messages.Check(request, []))["timeout"] + GRACE_SECONDS
             adapter.bind(self._agent.staging)
             adapter.store()
-            created = self._create(messages.Create(request, adapter.layout, _rows, _own_start))
+            created = self._create(
+                messages.Create(request, adapter.layout, _run or {"rows": "", "id": "", "length": 0})
+            )
             #: What each Worker needs to join.
             self.ticket = Ticket(**created["ticket"])
             if not created["restored"]:
-                notes.post_extras(self._agent, self.ticket, notes.OWNER, Extras(adapter).first_note())
+                note, needed = (extras := Extras(adapter)).first_note(), extras.has_large_integers()
+                notes.post_extras(self._agent, self.ticket, notes.OWNER, note, needed=needed)
         except BaseException:
             self._agent.close()
             raise
         #: The steps in the checkpoint that the job goes on from, or 0.
         self.resumed_steps: int = created["steps"]
-        self._other_rows = created["other_rows"]
+        self._folder, self._is_run = created["folder"], _run is not None
         if created["old_server"]:
             message = 'the servers are too old for the rule "whiten", so this job uses "follow", whose models are worse'
             warnings.warn(f'{message}: upgrade them, or pass rule="follow"', RuntimeWarning, stacklevel=2)
@@ -107,16 +110,17 @@ class Job:
     def __enter__(self) -> Job:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._failed = kind is not None
         self.close()
 
     def pull(self, model: Any, *, best: bool = False) -> None:
         """Loads the centre into `model`: as it is now or, for a job with `patience`, as it was at the best epoch."""
         adapter = adapt(model)
-        self._agent.call(messages.Pull(adapter.layout, best))
+        rest = self._agent.call(messages.Pull(adapter.layout, best))
         adapter.bind(self._agent.staging)
         adapter.load()
-        Extras(adapter).merge(lambda: notes.fetch(self._agent, self.ticket, notes.EXTRAS))
+        Extras(adapter).merge(notes.contents(rest))
 
     @property
     def summary(self) -> Summary:
@@ -135,6 +139,10 @@ class Job:
         """Writes one now. A job that has no `checkpoint_dir` takes `folder`."""
         self._agent.call(messages.Checkpoint(folder))
 
+    def _salvage(self, folder: str = "") -> str:
+        """Returns the file with the last sound model, or "". A job that has no `checkpoint_dir` may take `folder`."""
+        return self._agent.call(messages.Salvage(folder)) or ""
+
     def close(self) -> None:
         """Deletes the job from its servers, and warns if training diverged. Workers that still run get an error."""
         if self._final is not None:
@@ -143,9 +151,10 @@ class Job:
         with self._agent, contextlib.suppress(SparsewireError):
             self._final = self.summary
             try:
-                self._checkpoint()
+                if not self._final.diverged:
+                    self._checkpoint()
             except SparsewireError as error:
                 warnings.warn(f"the last checkpoint was not written: {error}", RuntimeWarning, stacklevel=3)
-        if self._final is not None and self._final.diverged:
+        if self._final is not None and self._final.diverged and not self._failed:
             message = f"training has diverged: the weights blew up, and the loss rose to {self._final.loss:.3g}"
             warnings.warn(f"{message}; lower the learning rate or the period", RuntimeWarning, stacklevel=3)

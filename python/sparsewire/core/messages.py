@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 5
+VERSION = 6
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -52,17 +52,22 @@ class Host(Command[None]):
 class Created(TypedDict):
     ticket: Json
     steps: int
-    other_rows: bool
+    folder: str
     restored: bool
     old_server: bool
+
+
+class Identity(TypedDict):
+    rows: str
+    id: str
+    length: int
 
 
 @dataclass(frozen=True)
 class Create(Command[Created]):
     job: JobRequest
     layout: list[Json]
-    rows: str
-    own_start: bool
+    run: Identity
 
 
 class Figures(TypedDict):
@@ -81,12 +86,17 @@ class Checkpoint(Command[None]):
 
 
 @dataclass(frozen=True)
+class Salvage(Command[str]):
+    dir: str
+
+
+@dataclass(frozen=True)
 class Stop(Command[None]):
     pass
 
 
 @dataclass(frozen=True)
-class Pull(Command[None]):
+class Pull(Command[list[Json]]):
     layout: list[Json]
     best: bool
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from . import messages
@@ -20,16 +21,21 @@ def post(agent: Agent, ticket: Any, epoch: int, rank: int, data: bytes) -> None:
     agent.call(messages.Post(vars(ticket), {"epoch": epoch, "rank": rank, "data": base64.b64encode(data).decode()}))
 
 
-def post_extras(agent: Agent, ticket: Any, rank: int, data: bytes | None) -> None:
+def post_extras(agent: Agent, ticket: Any, rank: int, data: bytes | None, *, needed: bool = True) -> None:
     """A server that cannot keep them still trains the rest of the model, as it always has."""
     try:
         if data is not None:
             post(agent, ticket, EXTRAS, rank, data)
     except OldServerError:
-        lost = "extra state, buffers that start infinite and integers beyond 2**24"
-        warnings.warn(f"the server is too old to keep the model's {lost}: upgrade it", RuntimeWarning, stacklevel=1)
+        lost = "extra state, attributes, buffers that start infinite and integers beyond 2**24"
+        if needed:
+            warnings.warn(f"the server is too old to keep the model's {lost}: upgrade it", RuntimeWarning, stacklevel=1)
 
 
 def fetch(agent: Agent, ticket: Any, epoch: int) -> list[bytes]:
     """Returns an epoch's notes, oldest first. There are none until every worker that trains has left its scores."""
-    return [base64.b64decode(note.get("data", "")) for note in agent.call(messages.Notes(vars(ticket), epoch)) or []]
+    return contents(agent.call(messages.Notes(vars(ticket), epoch)))
+
+
+def contents(notes: Sequence[dict[str, Any]] | None) -> list[bytes]:
+    return [base64.b64decode(note.get("data", "")) for note in notes or []]

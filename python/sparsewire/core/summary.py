@@ -28,7 +28,7 @@ class Summary:
     samples: int = 0
     #: The mean of each worker's latest loss.
     loss: float | None = None
-    #: Whether that has risen over tenfold while the weights blew up.
+    #: Whether that has risen over tenfold while the weights blew up. A fit then raises.
     diverged: bool = False
     #: The epoch, from 1, with the lowest validation loss or the best of `monitor`; 0 without validation.
     best_epoch: int = 0

@@ -41,10 +41,13 @@ class Tally:
         self._timed_steps += 1
         self._seconds += time.perf_counter() - self._began
 
+    def losses(self) -> list[float]:
+        """Leaves out NaN, which is the mean loss of a batch with nothing to count, and what has overflowed."""
+        return [loss for loss in map(float, self._losses) if abs(loss) <= LARGEST]
+
     def take(self) -> dict[str, Any]:
         report: dict[str, Any] = {"steps": self.steps, "samples": self._samples, **self.notes}
-        # The mean loss of a batch with nothing to count is NaN.
-        if losses := [loss for loss in map(float, self._losses) if abs(loss) <= LARGEST]:
+        if losses := self.losses():
             report["loss"] = sum(losses) / len(losses)
         if self._timed_steps:  # a few digits are enough, and each is sent
             report |= {"batch": self._timed_batch, "step_seconds": float(f"{self._seconds / self._timed_steps:.3g}")}

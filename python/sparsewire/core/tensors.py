@@ -19,6 +19,7 @@ Kind = Literal["weight", "buffer", "frozen"]
 Flat = NDArray[np.float32]
 
 LARGEST = 1e30  # of the values that can travel
+_SAMPLE = 1 << 18  # weights that are cheap to copy at every step
 #: Starts the text of extra state that cannot travel.
 OPAQUE = "!"
 
@@ -56,6 +57,21 @@ def whole(values: Flat, dtype: Any) -> Any:
     return np.clip(values.round(), limits.min, np.nextafter(np.float32(limits.max + 1), np.float32(0)))
 
 
+class Attributes:
+    """Follows the state that a model keeps outside its layout and its extra state. By default there is none."""
+
+    def changes(self) -> dict[str, str]:
+        """Returns, as text, what has changed since this was made."""
+        return {}
+
+    def infinite_starts(self) -> dict[str, str]:
+        """Returns the first values, as text, of those of the last `changes` that began as running extremes do."""
+        return {}
+
+    def undo(self) -> None:
+        """Puts back what has changed."""
+
+
 class Adapter(ABC):
     """All that Sparsewire needs of a framework.
 
@@ -69,6 +85,8 @@ class Adapter(ABC):
         self._frozen = [tensor for tensor in tensors if tensor.kind == "frozen" and tensor.name not in self.unbounded]
         #: The names of the buffers whose type has more digits than float32.
         self.integers: list[str] = []
+        #: Those of the other buffers that hold whole numbers.
+        self.small_integers: list[str] = []
         #: The places in the layout, as in "0,3", of the matrices in which a step moves few rows.
         self.tables = ""
         self.layout = [vars(tensor) for tensor in tensors]
@@ -88,6 +106,16 @@ class Adapter(ABC):
     def store(self) -> None:
         """Copies the weights and buffers to the vector."""
         self._store(range(len(self._exchanged)))
+
+    def squares(self, flat: Flat) -> float | None:
+        """Sums the squares of the smallest tensors' weights, by way of the bound vector. None if all are large."""
+        weights = sorted((math.prod(t.shape), i) for i, t in enumerate(self._exchanged) if t.kind == "weight")
+        totals = np.cumsum([size for size, _ in weights])
+        if not (places := [i for (_, i), total in zip(weights, totals, strict=True) if total <= _SAMPLE]):
+            return None
+        self._store(places)
+        views = self._split(flat)
+        return sum(float(np.square(views[i], dtype=np.float64).sum()) for i in places)
 
     @abstractmethod
     def _store(self, places: Sequence[int]) -> None: ...
@@ -173,6 +201,17 @@ class Adapter(ABC):
 
     def set_extra_state(self, name: str, text: str) -> None:
         raise KeyError(name)
+
+    def attribute_shapes(self) -> dict[str, list[int]]:
+        """Lists the tensors that are outside the layout."""
+        return {}
+
+    def follow_attributes(self) -> Attributes:
+        return Attributes()
+
+    def set_attributes(self, notes: Sequence[Mapping[str, str]], starts: Mapping[str, str]) -> None:
+        """Takes the workers' `Attributes.changes`, oldest first, and their `infinite_starts`."""
+        raise KeyError(*notes[-1])
 
 
 #: Each returns an adapter for a model of its own framework, and None for any other. `frameworks` fills the list.

@@ -13,6 +13,7 @@ import numpy as np
 
 from . import messages, notes
 from .agent import Agent
+from .baseline import Baseline
 from .errors import SparsewireError
 from .extras import Extras
 from .job import GRACE_SECONDS, Ticket
@@ -69,7 +70,7 @@ class Worker:
         self._anchor = 0, 0.0  # the samples and the share done when the quota last changed
         self._exchanging = self._partial = self._closed = False
         self._adapter = adapt(model)
-        self._ticket, self._extras = ticket, Extras(self._adapter)
+        self._ticket, self._extras = ticket, Extras(self._adapter, follow=True)
         self._agent = Agent(self._adapter.size)
         self._pulse = Pulse(self._agent, ticket.settings["lease"], ticket.settings["timeout"])
         with self._closing_on_error():
@@ -78,7 +79,8 @@ class Worker:
             self._adapter.store()
             state = self._agent.call(messages.Join(vars(ticket), self._adapter.layout, self._rank, *join))
             self._adapter.load()
-            self._extras.merge(lambda: notes.fetch(self._agent, ticket, notes.EXTRAS))
+            self._extras.merge(notes.fetch(self._agent, ticket, notes.EXTRAS))
+            self._baseline = Baseline(self._adapter, self._agent.staging)
             self._adapter.watch([int(place) for place in ticket.settings.get("tables", "").split(",") if place])
         self._schedule = Schedule(patient=self._adapter.on_accelerator() and ticket.settings["staleness"] is None)
         self._lockstep: bool = state["lockstep"]
@@ -151,6 +153,7 @@ class Worker:
         self.steps, self.epoch_steps = self.steps + 1, self.epoch_steps + 1
         self.samples, self.epoch_samples = self.samples + samples, self.epoch_samples + samples
         due = self._schedule.due(self._tally.steps + 1, exchanging=self._exchanging)
+        self._baseline.add(loss)
         self._tally.add(loss, samples, whole=size in (None, samples), due=due)
         if due:
             self._collect(may_skip=not self._lockstep)
@@ -179,7 +182,8 @@ class Worker:
         if validation_loss is not None:
             end = {"validation_loss": float(validation_loss), "validation_weight": float(validation_weight)}
             if not abs(end["validation_loss"]) <= LARGEST:
-                raise SparsewireError(f"worker {self._rank} has the validation loss {validation_loss}")
+                cause = "it has diverged, or its validation rows hold nothing to count"
+                raise SparsewireError(f"worker {self._rank} has the validation loss {validation_loss}: {cause}")
         self.epochs, self.epoch_steps, self.epoch_samples = self.epochs + 1, 0, 0
         self._exchange(epoch_end=end, scores=scores or None)
         self._tally.stop_clock()
@@ -221,7 +225,8 @@ class Worker:
             starts = None if whole else self._adapter.store_moved()
             self._partial = starts is not None
             rows = "" if starts is None else base64.b64encode(starts.astype("<i8").tobytes()).decode()
-            self._agent.send(messages.Push(self._tally.take() | report, last, self._partial, rows))
+            report |= self._baseline.take(self._tally.losses()) | self._tally.take()
+            self._agent.send(messages.Push(report, last, self._partial, rows))
             if last:
                 self._agent.send(messages.Hurry(may_skip=False))
                 self._agent.receive(messages.Push)

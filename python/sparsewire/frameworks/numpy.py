@@ -31,8 +31,9 @@ class NumpyAdapter(Adapter):
             self._arrays.append(array)
         super().__init__(tensors)
         self._model = {str(name): array for name, array in model.items()}
-        arrays = zip(self._exchanged, self._arrays, strict=True)
+        arrays = list(zip(self._exchanged, self._arrays, strict=True))
         self.integers = [tensor.name for tensor, array in arrays if array.dtype.kind in "iu" and array.itemsize >= 4]
+        self.small_integers = [t.name for t, array in arrays if array.dtype.kind in "iub" and array.itemsize < 4]
         self._carries = [np.zeros(a.shape, np.float32) if a.dtype == np.float16 else None for a in self._arrays]
 
     def bind(self, flat: Flat) -> None:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 
-from ...core.tensors import LARGEST, Adapter, Flat, Kind, Start, Tensor, starts_of, whole
-from . import extra_state
+from ...core.tensors import LARGEST, Adapter, Attributes, Flat, Kind, Start, Tensor, starts_of, whole
+from . import changes, extra_state
 from .devices import fetch, send
 from .rows import GradientRows, rowwise_tables
 
@@ -59,6 +59,8 @@ class TorchAdapter(Adapter):
             tensors.append(tensor)
         super().__init__(tensors, starts)
         self.integers = [t.name for t in self._exchanged if self._find(t.name).dtype in (torch.int32, torch.int64)]
+        counts = [tensor.name for tensor in self._exchanged if not self._find(tensor.name).is_floating_point()]
+        self.small_integers = [name for name in counts if name not in self.integers]
         tables = set(map(id, rowwise_tables(module)))
         self.tables = ",".join(str(place) for place, p in enumerate(module.parameters()) if id(p) in tables)
         self._versions = {tensor.name: self._find(tensor.name)._version for tensor in self._frozen}
@@ -144,6 +146,15 @@ class TorchAdapter(Adapter):
 
     def set_extra_state(self, name: str, text: str) -> None:
         self._owner(name)[0].set_extra_state(extra_state.loads(text))
+
+    def attribute_shapes(self) -> dict[str, list[int]]:
+        return changes.shapes(self._module)
+
+    def follow_attributes(self) -> Attributes:
+        return changes.ChangedAttributes(self._module)
+
+    def set_attributes(self, notes: Sequence[Mapping[str, str]], starts: Mapping[str, str]) -> None:
+        changes.apply(self._module, notes, starts)
 
 
 def _whole(view: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
