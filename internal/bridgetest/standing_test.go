@@ -52,8 +52,11 @@ func (s *standing) start() {
 
 // crash stops the server, and leaves its state folder as it was before.
 func (s *standing) crash() {
-	before := filepath.Join(s.t.TempDir(), "state")
-	check(s.t, os.CopyFS(before, os.DirFS(s.config.StateDir)))
+	var before string
+	eventually(s.t, "the state folder was copied", func() bool { // the server may rename a file meanwhile
+		before = filepath.Join(s.t.TempDir(), "state")
+		return os.CopyFS(before, os.DirFS(s.config.StateDir)) == nil
+	})
 	s.stop()
 	s.config.StateDir = before
 }
