@@ -101,15 +101,21 @@ func (k *checkpointer) start(ctx context.Context, job *agent.Job) {
 	running.Go(func() { every(heartbeat, func() { _, _ = job.Status(ctx, false) }) })
 	running.Go(func() {
 		every(time.Duration(job.Ticket().Settings.CheckpointSeconds*float64(time.Second)), func() {
-			if err := k.save(ctx, ""); err != nil && ctx.Err() == nil {
+			if err := k.save(ctx, "", result{}); err != nil && ctx.Err() == nil {
 				slog.Warn("checkpoint failed; earlier ones are intact", "error", err)
 			}
 		})
 	})
 }
 
+// result is the model that a fit returns, in place of the centre or of the best epoch.
+type result struct {
+	values []float32
+	best   bool
+}
+
 // save writes a checkpoint, unless nothing has happened since the last. A job without a folder takes dir.
-func (k *checkpointer) save(ctx context.Context, dir string) error {
+func (k *checkpointer) save(ctx context.Context, dir string, returned result) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if err := k.adopt(dir); err != nil || k.folder == nil {
@@ -117,7 +123,7 @@ func (k *checkpointer) save(ctx context.Context, dir string) error {
 	}
 	// The progress is read first, so that it never claims more than the values hold.
 	progress, err := k.sound(ctx)
-	if err != nil || progress.Totals.Exchanges == k.last.Progress.Totals.Exchanges {
+	if err != nil || returned.values == nil && progress.Totals.Exchanges == k.last.Progress.Totals.Exchanges {
 		return err
 	}
 	state := k.describe(progress)
@@ -125,6 +131,16 @@ func (k *checkpointer) save(ctx context.Context, dir string) error {
 	values := make([]float32, state.Layout.Len())
 	if err := k.job.Pull(ctx, state.Layout, values, false); err != nil {
 		return err
+	}
+	if !returned.best {
+		copy(values, returned.values)
+	} else if state.Progress.BestKept {
+		if best.Values == nil { // the folder has that epoch, and its notes
+			if best, err = k.last.LoadBest(k.folder, warnOfDamage); err != nil {
+				return err
+			}
+		}
+		best.Values = returned.values
 	}
 	if state.Notes, err = k.job.Ticket().Notes(ctx, 0); err != nil {
 		return err

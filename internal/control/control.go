@@ -58,7 +58,7 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 			switch c.(type) {
 			case Hurry:
 				continue // it crossed the answer that it asked for
-			case Create, Checkpoint, Salvage, Pull:
+			case Create, Checkpoint, Conclude, Salvage, Pull:
 				whileWorking(p.transferred(), func() { _ = answers.Encode(answer{Working: true}) }, run)
 			default:
 				run()
@@ -134,7 +134,9 @@ func (p *process) do(ctx context.Context, command any) (any, error) {
 		case Status:
 			return p.status(ctx, c.Detail)
 		case Checkpoint:
-			return nil, p.checkpointer.save(ctx, c.Dir)
+			return nil, p.checkpointer.save(ctx, c.Dir, result{})
+		case Conclude:
+			return nil, p.checkpointer.save(ctx, "", result{p.staging, c.Best})
 		case Salvage:
 			return p.checkpointer.salvage(ctx, c.Dir)
 		case Stop:

@@ -15,7 +15,7 @@ import (
 
 // Version must rise with any change to the messages. Each end refuses another than its own,
 // which it can meet if the binary was built apart from the Python package.
-const Version = 6
+const Version = 7
 
 // line is a command as it travels. Op is the name of its type.
 type line struct {
@@ -43,6 +43,7 @@ var messages = []message{
 	{Create{}, Created{}},
 	{Status{}, Figures{}},
 	{Checkpoint{}, nil},
+	{Conclude{}, nil},
 	{Salvage{}, ""},
 	{Stop{}, nil},
 	{Pull{}, []sparkjob.Note{}},
@@ -137,6 +138,12 @@ type Figures struct {
 // Checkpoint writes one now. A job without a folder of its own takes Dir from then on, unless that is empty.
 type Checkpoint struct {
 	Dir string `json:"dir"`
+}
+
+// Conclude writes a checkpoint with the values in the staging file, which the owner has made from the centre or, if
+// Best is set, from the best epoch.
+type Conclude struct {
+	Best bool `json:"best"`
 }
 
 // Salvage asks for the file with the last sound model of a job that has diverged, which is "" if there

@@ -11,7 +11,9 @@ from torch.overrides import TorchFunctionMode
 import sparsewire as sw
 from sparsewire.frameworks.base import Padding, Source
 from sparsewire.frameworks.pytorch.collate import Collator
+from sparsewire.frameworks.pytorch.framework import Torch
 from sparsewire.frameworks.pytorch.sparse import SparseBatch
+from sparsewire.frameworks.signature import Signature
 from sparsewire.frameworks.sparse import SparseRows, side_by_side
 from sparsewire.spark.data import padding, vectors
 
@@ -21,8 +23,10 @@ INTS, DOUBLES = np.array([1, 2, 9], np.int8), np.array([1.0, 2.0, 9.0])
 def inputs(forward, *columns, rows=10):
     module = type("Net", (nn.Module,), {"forward": forward})()
     module.table, module.linear = nn.Embedding(rows, 1), nn.Linear(1, 1)
-    sources = [Source(name, "feature") for name in "abc"[: len(columns)]]
-    batch = Collator(module, torch.device("cpu"), sources, {"decode_fn": None})(columns)
+    signature = Signature([Source(name, "feature") for name in "abc"[: len(columns)]])
+    local = Torch({"model_fn": lambda: module, "decode_fn": None}, signature, None, "cpu")
+    local.trace(columns)
+    batch = Collator(module, torch.device("cpu"), local.signature, {"decode_fn": None})(columns)
     module(*batch.inputs)
     return [(str(tensor.dtype).removeprefix("torch."), tensor.ndim) for tensor in batch.inputs]
 
@@ -41,7 +45,7 @@ ID, NUMBER = ("int64", 1), ("float32", 2)
         ),
         (lambda m, x: m.table(x[:, 0]) + m.table(x[:, 1]), (DOUBLES, INTS), [("int64", 2)]),
         (lambda m, a, b: m.table(a % 7) + m.table(b), (INTS * 10, DOUBLES), [ID, ID]),
-        # These worked before ids were traced, and get what they got.
+        (lambda m, a: m.table(a.clamp(max=9)), (DOUBLES * 10,), [ID]),
         (lambda m, a, b: m.table(a.long()[:, 0]) + b[:, None], (DOUBLES + 0.5, INTS), [NUMBER, ID]),
         (lambda m, x: m.table(x[:, 0].long()) + x[:, 1:], (INTS, DOUBLES * 100), [NUMBER]),
         (lambda m, a: m.table(a.masked_fill(a == -1, 0)), (INTS - 2,), [ID]),
@@ -105,7 +109,7 @@ def test_vectors_of_both_kinds_are_joined_and_split_without_loss(monkeypatch):
 @pytest.mark.parametrize(
     ("rows", "how", "want"),
     [
-        ([[1, 2, 3], []], Padding(9, ignored=True), [[1, 2, 3, -1], [-1] * 4]),
+        ([[1, 2, 3], []], Padding(9, ignored=True), [[1, 2, 3], [-1] * 3]),
         ([[1, 2, 3]], Padding(3, ignored=True), [[1, 2, 3]]),
         ([[1], [1, 2, 3]], Padding(2), [[1, -1, -1], [1, 2, 3]]),
         ([[[1, 2]], []], Padding(2, [2]), [[[1, 2], [-1, -1]], [[-1, -1]] * 2]),
@@ -125,7 +129,7 @@ def test_no_float64_reaches_a_device():
                 made.add(result.dtype)
             return result
 
-    made, sources = set(), [Source(role, role) for role in ("feature", "label", "weight")]
+    made, sources = set(), Signature([Source(role, role) for role in ("feature", "label", "weight")])
     for decode_fn in None, lambda values: values:
         with Made():
             Collator(torch.nn.Linear(1, 1), torch.device("meta"), sources, {"decode_fn": decode_fn})([np.ones(3)] * 3)

@@ -92,7 +92,7 @@ def test_a_padded_row_has_the_same_output_in_any_batch(spark, tmp_path, model_fn
     longest = 1 if ignored else max(map(len, BASKETS))
     alone = [fitted.module(torch.tensor([row + [21] * (longest - len(row))]))[0].tolist() for row in rows]
     np.testing.assert_allclose(got, alone, atol=1e-4)
-    assert fitted._paddings[0].ignored == ignored
+    assert fitted._signature.sources[0].padding.ignored == ignored
 
 
 class MeanOfIds(nn.Embedding):
@@ -100,10 +100,14 @@ class MeanOfIds(nn.Embedding):
         return super().forward(ids).mean(1)
 
 
-def test_padding_that_is_also_an_id_is_warned_of_and_an_export_takes_any_length(spark, tmp_path):
-    df = baskets(spark).withColumn("features", F.transform("features", lambda i: i - 1))
-    with pytest.warns(UserWarning, match='column "features" is padded with 0, which is also one of its ids'):
-        fitted = estimator(model_fn=lambda: MeanOfIds(20, 2), epochs=1).fit(df)
+def test_0_pads_only_where_it_is_no_id_and_an_export_takes_any_length(spark, tmp_path):
+    stage = estimator(model_fn=lambda: MeanOfIds(21, 2), epochs=1)
+    with_0 = baskets(spark).withColumn("features", F.transform("features", lambda i: i - 1))
+    with pytest.raises(sw.DataError, match=r'table "weight" could not tell padding from an id.*padding_idx'):
+        stage.fit(with_0)
+    fitted = stage.fit(baskets(spark))
+    with pytest.raises(Exception, match="a row has the id 0, which training did not see and used for padding"):
+        fitted.transform(with_0).collect()
     fitted.export(tmp_path / "m.onnx")
     (served,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"features": np.array([[4, 5, 6]])})
     np.testing.assert_allclose(served, fitted.module(torch.tensor([[4, 5, 6]])).detach(), atol=1e-5)

@@ -139,22 +139,6 @@ def test_a_regression_on_zeros_and_ones_stays_a_number(spark, last):
 
 
 @pytest.mark.parametrize(
-    ("width", "label", "loss_fn", "doubt"),
-    [
-        (1, SIGN, lambda z, y: (1 - z * (2 * y - 1)).relu().mean(), "does not show whether the model classifies"),
-        (3, MARKS, lambda z, y: (z - y).abs().mean(), "does not show whether the model classifies"),
-        (2, X[:, :2], F.mse_loss, "the model estimates 2 numbers"),
-        (1, SIGN + 1, F.binary_cross_entropy_with_logits, "the labels are not 0 and 1"),
-    ],
-)
-def test_a_doubt_is_said_and_names_task(spark, width, label, loss_fn, doubt):
-    with pytest.warns(UserWarning, match=f"{doubt}.*set task to"):
-        estimator(model_fn=lambda: nn.Linear(4, width), loss_fn=loss_fn, epochs=1).fit(
-            table(spark, features=X, label=label)
-        )
-
-
-@pytest.mark.parametrize(
     ("task", "width", "label", "message"),
     [
         ("binary", 1, 2 * SIGN - 1, 'column "label": a row has the label -1, but task="binary" needs 0 to 1'),
@@ -207,7 +191,7 @@ def test_a_dicts_outputs_meet_their_labels_and_columns_by_name(spark):
     fitted = estimator(model_fn=lambda: Heads(lambda a, b: {"a": a, "b": b}), **settings).fit(df)
     out = fitted.transform(df.select("features"))
     assert np.hstack([column(out, "a"), column(out, "b")]) == pytest.approx(X[:, :2], abs=0.1)
-    with pytest.raises(sw.WorkerError, match=r"output_col names 3 columns, but the model's outputs are \['0', '1'\]"):
+    with pytest.raises(sw.DataError, match=r"output_col names 3 columns, but the model's outputs are \['0', '1'\]"):
         estimator(model_fn=lambda: Heads(lambda *both: both), **settings | {"output_col": [*"xyz"]}).fit(df)
 
 

@@ -12,7 +12,6 @@ from torch import nn
 import sparsewire as sw
 from sparsewire.frameworks.figures import Figures
 from sparsewire.frameworks.meaning import Meaning
-from sparsewire.frameworks.pytorch.framework import Torch
 from sparsewire.spark.fit import metrics
 
 RNG = np.random.default_rng(1)
@@ -30,7 +29,7 @@ def gathered(names, meaning, output, label, weight, threshold=None):
             parts = {"output": output[batch], "label": label[batch].reshape(len(batch), -1), "weight": weight[batch]}
             metrics.add_outputs(scores, wanted, meaning, threshold, parts)
         notes.append(scores.to_bytes())
-    return metrics.reported(metrics.compute(Figures.merged(notes), wanted, meaning, Torch))
+    return metrics.reported(metrics.compute(Figures.merged(notes), wanted, meaning))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -151,9 +150,7 @@ def test_a_custom_evaluation_step_gives_the_loss_and_figures_of_its_own(spark):
 
 
 def test_a_metric_of_another_task_is_named(spark):
-    with pytest.raises(
-        sw.WorkerError, match=r'metrics has "mae", which is for regression, but the task is "multiclass"'
-    ):
+    with pytest.raises(ValueError, match=r'metrics has "mae", which is for regression, but the task is "multiclass"'):
         estimator(model_fn=mlp, validation=0.2, metrics="mae").fit(table(spark, features=X, label=SIGN))
 
 

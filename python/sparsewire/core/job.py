@@ -139,6 +139,13 @@ class Job:
         """Writes one now. A job that has no `checkpoint_dir` takes `folder`."""
         self._agent.call(messages.Checkpoint(folder))
 
+    def _conclude(self, model: Any, *, best: bool) -> None:
+        """Has the last checkpoint hold `model`, which was pulled and may have been changed since."""
+        adapter = adapt(model)
+        adapter.bind(self._agent.staging)
+        adapter.store()
+        self._agent.call(messages.Conclude(best))
+
     def _salvage(self, folder: str = "") -> str:
         """Returns the file with the last sound model, or "". A job that has no `checkpoint_dir` may take `folder`."""
         return self._agent.call(messages.Salvage(folder)) or ""

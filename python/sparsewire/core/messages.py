@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 6
+VERSION = 7
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -83,6 +83,11 @@ class Status(Command[Figures]):
 @dataclass(frozen=True)
 class Checkpoint(Command[None]):
     dir: str
+
+
+@dataclass(frozen=True)
+class Conclude(Command[None]):
+    best: bool
 
 
 @dataclass(frozen=True)

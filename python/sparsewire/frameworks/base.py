@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
+from ..core.errors import DataError
+from .ids import Trace
 from .learner import Columns as Columns
 from .learner import Learner
-from .meaning import Form, Meaning, Task, sums_to_one
+from .meaning import Form, Task
+from .signature import Input as Input
+from .signature import Padding as Padding  # pickles of fitted stages look for these two here
+from .signature import Signature
+from .signature import Source as Source
 
-Role = Literal["feature", "label", "weight", "validation"]
+#: By the name of a table: the row that each of its first rows had in the model that it starts from, or -1.
+Moved = Mapping[str, NDArray[Any]]
 #: An estimator's settings, with the user's functions.
 Settings = Mapping[str, Any]
 
@@ -23,44 +32,25 @@ DEFAULT_RATE = 1e-3
 
 
 @dataclass(frozen=True)
-class Padding:
-    """How a column's arrays, which differ in length, are made into a batch."""
+class Facts:
+    """What all rows of one column show."""
 
-    longest: int  # of the rows that were trained on
-    inner: Sequence[int] = ()  # the shape of an element
-    #: The model's output does not depend on it, so a batch need not be padded as far as `longest`.
-    ignored: bool = False
-
-
-@dataclass(frozen=True)
-class Source:
-    """What a task needs to know of one column."""
-
-    name: str  # as the DataFrame spells it
-    role: Role
-    decoded: bool = False  # reaches a batch as Python values, so it may be of any type and shape
-    vector: bool = False  # a Spark ML vector, as Spark stores it
-    padding: Padding | None = None
-    classes: Sequence[str] | None = None  # the text of each class, for a label that is text
-
-
-@dataclass(frozen=True)
-class Input:
-    """One of a model's inputs, as an exporter must trace it."""
-
-    name: str
-    shape: list[int]  # of a row
-    dtype: str
-    keyword: bool = False  # passed by its name
-    varies: bool = False  # it was decoded or padded, so other batches may have other shapes
+    low: float
+    high: float
+    whole: bool
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the loss shows of the first output. A "binary" loss on several values is a multilabel one."""
+    """What the loss shows of the first output, and how it takes its labels."""
 
     task: Task | None = None
-    probabilities: bool = False
+    form: Form | None = None
+    #: The loss is least where the output is the label's logarithm.
+    exponent: bool = False
+    ignored_label: int | None = None
+    #: For each label, `Source.given_as`.
+    given_as: Sequence[Sequence[int] | None] = ()
 
 
 class Framework(ABC):
@@ -73,8 +63,15 @@ class Framework(ABC):
     EXPORTS: ClassVar[tuple[str, ...]]
     model: Any
 
+    signature: Signature
+
     @abstractmethod
-    def __init__(self, settings: Settings, sources: Sequence[Source], threads: int, device: str) -> None: ...
+    def __init__(self, settings: Settings, signature: Signature, threads: int | None, device: str) -> None:
+        """With `threads` of None it is on the driver, and leaves the settings of the process alone."""
+
+    @abstractmethod
+    def follow(self, signature: Signature) -> None:
+        """Makes its batches by this signature from now on."""
 
     @staticmethod
     @abstractmethod
@@ -95,10 +92,9 @@ class Framework(ABC):
     def takes_sequences(model: Any) -> bool:
         """Whether arrays that differ in length can be meant for this model. For any other they are bad rows."""
 
-    @staticmethod
-    def builds_alike(model: Any) -> bool:
-        """Whether the job can see to it that workers start as the driver does. If not, Spark sends them the model."""
-        return True
+    @abstractmethod
+    def is_like(self, model: Any) -> bool:
+        """Whether `model` was built with the same constants as this one. If not, Spark sends workers the driver's."""
 
     @staticmethod
     @abstractmethod
@@ -107,13 +103,13 @@ class Framework(ABC):
 
     @staticmethod
     @abstractmethod
-    def start_from(model: Any, source: Any, /) -> None:
-        """Copies the weights of another model, or of the file at a Path, into `model`."""
+    def start_from(model: Any, source: Any, moved: Moved, /) -> None:
+        """Copies the weights of another model, or of the file at a Path, into `model`. A table may have grown."""
 
     @staticmethod
     @abstractmethod
     def write_weights(model: Any, path: Path, /) -> None:
-        """Writes a file for `read_weights`, which needs no package but the framework."""
+        """Writes all the model's state for `read_weights`, which needs no package but the framework."""
 
     @abstractmethod
     def read_weights(self, path: Path) -> None: ...
@@ -130,30 +126,64 @@ class Framework(ABC):
 
     @staticmethod
     @abstractmethod
-    def apply_metric(metric: Any, label: NDArray[Any], score: NDArray[Any], weight: NDArray[Any] | None) -> Any:
-        """Returns the value of one of the framework's own metric objects, or None for any other function."""
+    def own_metric(metric: Any, threshold: float | None, *, weighted: bool) -> Callable[..., Any] | None:
+        """Makes a function of label, score and weight from one of the framework's metric objects, or refuses it.
 
-    @abstractmethod
-    def inputs(self, columns: Columns) -> list[Input]: ...
-
-    @abstractmethod
-    def blurred(self) -> set[str]:
-        """Returns the columns so far in which padding could not be told from the id 0."""
+        Returns None for any other metric.
+        """
 
     @abstractmethod
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
         """Returns the outputs in evaluation mode: the first alone, unless `output_col` is a list."""
 
     @abstractmethod
-    def _last_layer(self, columns: Columns) -> Form:
-        """Reads the form of the first output from the operations that made it."""
+    def learner(self, sample: Columns) -> Learner:
+        """`sample` is a batch of a few rows."""
 
-    def form(self, columns: Columns, output: NDArray[Any]) -> Form:
-        return "probabilities" if sums_to_one(output) else self._last_layer(columns)
+    @staticmethod
+    @abstractmethod
+    def statistics(model: Any, /) -> dict[str, NDArray[Any]]:
+        """Returns the running means and variances of each BatchNorm layer."""
+
+    @staticmethod
+    @abstractmethod
+    def set_statistics(model: Any, values: Mapping[str, NDArray[Any]], /) -> None: ...
 
     @abstractmethod
-    def learner(self, meaning: Meaning, whole_labels: Sequence[bool]) -> Learner:
-        """`meaning` has a task only if the user has named one. `whole_labels` is for each label column."""
+    def batch_statistics(self, columns: Columns, names: Collection[str]) -> dict[str, NDArray[Any]]:
+        """Runs a batch as training would, and returns what those of the named layers that it reaches see."""
+
+    # The rest is for a trial of a few rows, on a copy of the model that is then thrown away.
+
+    def trying(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the trial."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def trace(self, features: Columns) -> Trace | None:
+        """Finds the columns that reach embedding tables, if there are any, and follows a signature that says so."""
+
+    @abstractmethod
+    def predict_by(self, model: Any, columns: Columns) -> NDArray[Any]:
+        """Returns the first output of another copy of the model, and leaves that as it was."""
+
+    @abstractmethod
+    def inputs(self, columns: Columns) -> list[Input]: ...
+
+    @abstractmethod
+    def form(self, columns: Columns, *, training: bool) -> Form | None:
+        """Reads the form of the first output from the operations that made it, if they prove it."""
+
+    @abstractmethod
+    def jolt(self, rng: np.random.Generator) -> None:
+        """Moves the biases far, to show what values the output can take."""
+
+    @abstractmethod
+    def try_loss(self, batches: Sequence[Columns], facts: Facts | None) -> Evidence:
+        """Takes two batches of different sizes, and the facts of the first output's label."""
+
+    def check_accumulation(self, whole: Columns, parts: Sequence[Columns]) -> None:  # noqa: B027
+        """Refuses a loss for which the parts' gradients cannot be made into that of the whole."""
 
 
 def match(wanted: Sequence[str | None], outputs: Sequence[str], setting: str) -> list[str]:
@@ -161,9 +191,9 @@ def match(wanted: Sequence[str | None], outputs: Sequence[str], setting: str) ->
     if all(name in outputs for name in wanted):
         return [str(name) for name in wanted]
     if len(wanted) > len(outputs):
-        raise ValueError(f"{setting} names {len(wanted)} columns, but the model's outputs are {list(outputs)}")
+        raise DataError(f"{setting} names {len(wanted)} columns, but the model's outputs are {list(outputs)}")
     if crossed := [name for name, output in zip(wanted, outputs, strict=False) if name in outputs and name != output]:
-        raise ValueError(
+        raise DataError(
             f'{setting} has "{crossed[0]}" in another place than the model\'s outputs {list(outputs)} have: '
             "list the columns in that order, or give them all the outputs' names"
         )
@@ -185,3 +215,13 @@ def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(function).parameters
     except ValueError:
         return {}
+
+
+def old_rows(size: int, old_size: int, moved: NDArray[Any] | None, padding: int | None) -> NDArray[Any]:
+    """Returns the row of an earlier table that each row of a new one starts from, or -1."""
+    rows = np.arange(size)
+    if moved is not None:
+        rows[: len(moved)] = moved[:size]
+    if padding is not None:
+        rows[padding] = padding if size == old_size else -1
+    return np.where(rows < old_size, rows, -1)

@@ -6,7 +6,8 @@ numbers show where they came from when they arrive at a table.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import DataError
+from .signature import Signature, Source, Table
 
 _FLOAT32_EXACT = 1 << 24  # it holds every whole number up to this
 _MOST_PLACES = 1 << 16  # a column with more values in a row is not traced
@@ -24,16 +26,31 @@ class Lookup:
     """One call of a table."""
 
     ids: NDArray[Any]
-    size: int  # the table's rows
+    table: str  # the name of its tensor
+    size: int
     padding: int | None  # the id that the table ignores
+    pools: bool = False  # it returns one vector for all of a row's ids
 
     @property
     def floating(self) -> bool:
-        return self.ids.dtype.kind == "f"
+        return self.ids.dtype.kind not in "iu"
 
 
 #: Runs a model on feature columns, letting any id pass. Returns the lookups, and whether the model ran to its end.
 Spy = Callable[[Sequence[Any]], tuple[list[Lookup], bool]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a model's framework can say of how it treats padding."""
+
+    spy: Spy
+    #: The model takes a mask by name, and so ignores whatever pads its ids.
+    masked: bool = False
+    #: The id that its configuration names for padding.
+    padding: int | None = None
+    #: The columns of which it uses nothing but a pooled lookup that skips padding.
+    pooled: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,50 +62,84 @@ class Use:
     lookup: Lookup
 
 
+def is_numbers(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype.kind in "iuf" and column[0].size <= _MOST_PLACES
+
+
+def filled(column: Any) -> Any:
+    """Forgets where a padded column's padding is."""
+    return column.data if np.ma.isMA(column) else column
+
+
+def _with(features: Sequence[Any], values: Mapping[int, Any]) -> list[Any]:
+    return [
+        np.broadcast_to(values[i], f.shape).astype(float if f.dtype.kind == "f" else np.int64)
+        if i in values
+        else filled(f)
+        for i, f in enumerate(features)
+    ]
+
+
 def trace(features: Sequence[Any], spy: Spy, lowest: int = _FLOAT32_EXACT // 2) -> list[Use]:
-    rng, marked, marks = np.random.default_rng(0), [column[:2] for column in features], {}
-    for i, column in enumerate(marked):
-        if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" and column[0].size <= _MOST_PLACES:
-            shape = (1,) if np.ma.isMA(column) else column.shape[1:]
-            marks[i] = lowest + 1 + 2 * rng.integers(_FLOAT32_EXACT // 4, size=shape)
-            marked[i] = np.broadcast_to(marks[i], column.shape).astype(float if column.dtype.kind == "f" else np.int64)
-    lookups = spy(marked)[0]
+    rng, features = np.random.default_rng(0), [column[:2] for column in features]
+    marks = {
+        i: lowest + 1 + 2 * rng.integers(_FLOAT32_EXACT // 4, size=(1,) if np.ma.isMA(column) else column.shape[1:])
+        for i, column in enumerate(features)
+        if is_numbers(column)
+    }
+    lookups = spy(_with(features, marks))[0]
     uses = [Use(i, np.isin(mark, lookup.ids).ravel(), lookup) for lookup in lookups for i, mark in marks.items()]
     return [use for use in uses if use.places.any()]
 
 
-def filled(column: Any, padding: int | None = None) -> Any:
-    """Gives the padding of a padded column its value."""
-    return column.filled("" if column.dtype == object else padding or 0) if np.ma.isMA(column) else column
+def arrivals(features: Sequence[Any], spy: Spy, column: int, value: int) -> list[Lookup]:
+    """Returns the lookups that depend on a column, however the model computes with it first.
+
+    Each has the ids that it gets in place of `value`.
+    """
+    features = [f[:2] for f in features]
+    wanted, *others = (spy(_with(features, {column: v}))[0] for v in (value, *{0, 1, 2, 37} - {value}))
+    found = []
+    for place, lookup in enumerate(wanted):
+        theirs = [run[place].ids for run in others if place < len(run)]
+        changed = [
+            ids != lookup.ids if ids.shape == lookup.ids.shape else np.ones_like(lookup.ids, bool) for ids in theirs
+        ]
+        if (depends := np.any(changed, 0)).any():
+            found.append(dataclasses.replace(lookup, ids=lookup.ids[depends]))
+    return found
 
 
-class Tables:
-    """What is known of the columns that reach a model's tables."""
+def with_tables(signature: Signature, features: Sequence[Any], spy: Spy) -> Signature:
+    uses = trace(features, spy)
+    large = any(use.lookup.size > _FLOAT32_EXACT for use in uses)
+    exact = {use.column for use in (trace(features, spy, _FLOAT32_EXACT) if large else uses)}
+    for i in range(len(features)):
+        tables = [
+            Table(u.lookup.table, u.lookup.size, None if u.places.all() else u.places.nonzero()[0].tolist(), i in exact)
+            for u in uses
+            if u.column == i
+        ]
+        signature = signature.with_source(i, tables=tables)
+    return signature
 
-    def __init__(self, names: Sequence[str], features: Sequence[Any], spy: Spy) -> None:
-        self._names, self._spy = names, spy
-        self._uses = trace(features, spy)
-        self._padding = {use.column: use.lookup.padding for use in reversed(self._uses)}
-        large = any(use.lookup.size > _FLOAT32_EXACT for use in self._uses)
-        self._exact = {use.column for use in trace(features, spy, _FLOAT32_EXACT)} if large else set(self._padding)
-        #: The names of the padded columns in which the id 0 has been seen, though it is also their padding.
-        self.blurred: set[str] = set()
 
-    def prepare(self, features: Sequence[Any]) -> list[Any]:
-        """Fills in the padding. Raises DataError for an id that its table cannot look up."""
-        for i, padding in self._padding.items():
-            if padding is None and np.ma.isMA(features[i]) and (features[i].compressed() == 0).any():
-                self.blurred.add(self._names[i])
-        features = [filled(column, self._padding.get(i)) for i, column in enumerate(features)]
-        self._uses = [use for use in self._uses if self._check(use, features)]
-        return features
+class Checker:
+    """Raises DataError for an id that its table cannot look up."""
 
-    def _check(self, use: Use, features: Sequence[Any]) -> bool:
+    def __init__(self, sources: Sequence[Source], spy: Spy) -> None:
+        self._spy = spy
+        self._tables = [(i, source.name, table) for i, source in enumerate(sources) for table in source.tables]
+
+    def __call__(self, features: Sequence[Any]) -> None:
+        self._tables = [use for use in self._tables if self._check(features, *use)]
+
+    def _check(self, features: Sequence[Any], column: int, name: str, table: Table) -> bool:
         """Returns False if the model turns out to deal with ids beyond the table itself, as by masking -1."""
-        ids, name, size = features[use.column], self._names[use.column], use.lookup.size
-        ids = ids if use.places.all() else ids.reshape(len(ids), -1)[:, use.places]
+        ids, size = features[column], table.size
+        ids = ids if table.places is None else ids.reshape(len(ids), -1)[:, table.places]
         low, high = ids.min(), ids.max()
-        if size > high > _FLOAT32_EXACT and use.column not in self._exact:
+        if size > high > _FLOAT32_EXACT and not table.exact:
             raise DataError(
                 f'column "{name}": the id {high:.0f} reaches its table through float32, which rounds numbers above '
                 f"{_FLOAT32_EXACT}: give it an input of its own, with an integer type"

@@ -118,7 +118,3 @@ class Learner(ABC):
     def conclude(self, figures: Figures) -> dict[str, float]:
         """Returns the values over all workers' rows. If it has added state, this learner has validated a batch."""
         return figures.numbers()
-
-    @abstractmethod
-    def evidence(self) -> Any:
-        """Call after a step or a validation."""

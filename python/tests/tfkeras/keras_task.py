@@ -7,20 +7,21 @@ import numpy as np
 from sparsewire.frameworks.base import Source
 from sparsewire.frameworks.figures import Figures
 from sparsewire.frameworks.keras.framework import Keras
-from sparsewire.frameworks.meaning import Meaning
+from sparsewire.frameworks.signature import Signature
 
 
 def opened(model_fn, features=("features",), labels=("label",), *, weighted=False, **settings):
     sources = [Source(name, "feature") for name in features] + [Source(name, "label") for name in labels]
     given = {"model_fn": model_fn, "seed": 0, "label_col": list(labels) if len(labels) > 1 else "label"} | settings
-    return Keras(collections.defaultdict(lambda: None, given), sources + [Source("w", "weight")] * weighted, 1, "cpu")
+    signature = Signature(sources + [Source("w", "weight")] * weighted, given["seed"])
+    return Keras(collections.defaultdict(lambda: None, given), signature, 1, "cpu")
 
 
 def learning(model_fn, columns, *names, **settings):
     """Returns the model, and a learner for it that has begun."""
     local = opened(model_fn, *names, **settings)
     local.predict(columns)
-    learner = local.learner(Meaning(), [])
+    learner = local.learner(columns)
     learner.begin(1)
     return local.model, learner
 

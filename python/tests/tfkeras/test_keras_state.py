@@ -1,5 +1,6 @@
 """Every copy of a Keras model is the same function."""
 
+import functools
 import os
 import random
 
@@ -58,17 +59,18 @@ def test_files_and_init_from_carry_what_is_no_weight(source_fn, model_fn, tmp_pa
     weights.write_for_executors(source, tmp_path / "sent")
     weights.save(source, tmp_path / "m.keras")
     ways = [(weights.read_on_executor, tmp_path / "sent"), (weights.load, tmp_path / "m.keras")]
-    for read, given in [*ways, (Keras.start_from, tmp_path / "m.keras"), (Keras.start_from, source)]:
+    start_from = functools.partial(Keras.start_from, moved={})
+    for read, given in [*ways, (start_from, tmp_path / "m.keras"), (start_from, source)]:
         model = Keras.build(model_fn, 2)
         assert not same(model, source)
         read(model, given)
         assert same(model, source)
-    assert not Keras.builds_alike(source)
+    assert not weights.builds_alike(source)
 
 
 def test_adapted_layers_come_from_a_file_of_keras_and_go_to_an_export(tmp_path):
     (source := adapted(X)).save(tmp_path / "theirs.keras")
-    Keras.start_from(model := Keras.build(adapted, 0), tmp_path / "theirs.keras")
+    Keras.start_from(model := Keras.build(adapted, 0), tmp_path / "theirs.keras", {})
     Keras.export(model, tmp_path / "ours.keras", (), ())
     assert same(model, source)
     assert same(keras.saving.load_model(tmp_path / "ours.keras"), source)
@@ -76,7 +78,7 @@ def test_adapted_layers_come_from_a_file_of_keras_and_go_to_an_export(tmp_path):
 
 def test_init_from_leaves_a_setting_that_was_changed():
     source, model = Keras.build(drawn, 1), Keras.build(lambda: drawn(2.0), 2)
-    Keras.start_from(model, source)
+    Keras.start_from(model, source, {})
     assert (model.layers[0].temperature, model.layers[0].shift) == (2.0, source.layers[0].shift)
 
 
@@ -95,7 +97,7 @@ def test_a_seed_fixes_even_a_generator_that_is_given_none():
         return keras.Model(x, layers.Dense(1)(Scaled(2.0)(x) * np.random.default_rng().normal(size=4)))
 
     first, second, other = (Keras.build(make, seed) for seed in (1, 1, 2))
-    assert Keras.builds_alike(first)
+    assert weights.builds_alike(first)
     assert (same(first, second), same(first, other)) == (True, False)
 
 
@@ -128,9 +130,9 @@ def test_a_table_that_has_grown_keeps_its_old_rows(name, tmp_path):
     (old,), (built,) = source.get_weights(), model.get_weights()
     source.save(tmp_path / "m.keras"), source.save_weights(tmp_path / "m.weights.h5")
     save_file({"0.embeddings": old}, tmp_path / "m.safetensors")
-    Keras.start_from(model, tmp_path / name if name else source)
+    Keras.start_from(model, tmp_path / name if name else source, {})
     assert (model.get_weights()[0] == np.concatenate([old, built[4:]])).all()
     if name in (None, "m.keras"):
         assert model.layers[1].get_vocabulary()[1:] == list("abced")
     with pytest.raises(ValueError, match="init_from cannot be loaded into the model"):
-        Keras.start_from(source, model)
+        Keras.start_from(source, model, {})

@@ -80,7 +80,7 @@ def test_the_other_tasks(spark):
     out = estimator(dense(1), loss_fn="mse", label_col="sign").fit(df).transform(df).cache()
     assert column(out, "prediction") == pytest.approx(column(out, "output")[:, 0])
     with pytest.warns(UserWarning, match="set task to"):
-        estimator(dense(1), loss_fn=lambda y, z: ops.abs(y - z), label_col="sign", epochs=1).fit(df)
+        estimator(dense(1), loss_fn=lambda y, z: ops.abs(9 * y - z), label_col="sign", epochs=1).fit(df)
 
 
 def heads(pack, **compiled):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..base import Columns, Evidence, Input, Settings, Source
+from ..base import Columns, Evidence, Facts, Input, Moved, Settings
 from ..learner import Learner
-from ..meaning import Meaning
+from ..meaning import Form
 from ..pytorch import serving
 from ..pytorch.collate import Batch, Collator
 from ..pytorch.framework import Torch
 from ..pytorch.learner import TorchLearner
+from ..pytorch.terms import Term, Terms
 from ..pytorch.watch import Watch
+from ..signature import Signature
 from . import rows
 from .blueprint import TEST, TRAIN
+from .layers.base import Layer
+from .layers.dense import BatchNorm
 from .layers.recurrent import LSTM
 from .net import Net
 from .outputs import Outputs
@@ -35,13 +40,15 @@ class Caffe(Torch):
     model: Net
     _collate: Feeder
 
-    def __init__(self, settings: Settings, sources: Sequence[Source], threads: int, device: str) -> None:
-        super().__init__(settings, sources, threads, device)
-        self._collate = Feeder(self.model, self._device, sources, settings)
+    def __init__(self, settings: Settings, signature: Signature, threads: int | None, device: str) -> None:
+        super().__init__(settings, signature, threads, device)
         self._outputs = Outputs(self.model)
         for layer in self.model.modules():
             if isinstance(layer, LSTM):
                 layer.rows_apart = True
+
+    def _collator(self, signature: Signature) -> Feeder:
+        return Feeder(self.model, self._device, signature, self._settings)
 
     @staticmethod
     def check(settings: Settings, model: Any) -> None:
@@ -57,7 +64,7 @@ class Caffe(Torch):
         return bool(model.graphs[TEST].accuracies)
 
     @staticmethod
-    def start_from(module: Any, source: Any) -> None:
+    def start_from(module: Any, source: Any, moved: Moved) -> None:
         from . import weights  # which needs protobuf, as executors do not
 
         weights.start_from(module, source)
@@ -83,20 +90,64 @@ class Caffe(Torch):
         found = self._outputs(self._collate.features(columns).named_inputs, [None, *names])
         return {name: x.float().cpu().numpy() for name, x in zip([self._outputs.main, *names], found, strict=True)}
 
+    @torch.no_grad()
+    def predict_by(self, model: Any, columns: Columns) -> NDArray[Any]:
+        with _rows_apart(model):
+            return Outputs(model)(self._collate.features(columns).named_inputs, [None])[0].float().numpy()
+
     def _forward(self, columns: Columns) -> Any:
         return self._outputs(self._collate.features(columns).named_inputs, [None])
 
-    def learner(self, meaning: Meaning, whole_labels: Sequence[bool]) -> Learner:
-        return CaffeLearner(self.model, self._collate, self._settings, self._outputs.evidence())
+    @staticmethod
+    def statistics(module: Any) -> dict[str, NDArray[Any]]:
+        sums = {name: layer.tensors() for name, layer in _batch_norms(module).items()}
+        return {name: (torch.stack(s[:2]) / s[2].clamp_min(1e-30)).double().cpu().numpy() for name, s in sums.items()}
+
+    @staticmethod
+    @torch.no_grad()
+    def set_statistics(module: Any, values: Mapping[str, NDArray[Any]]) -> None:
+        for name, (mean, variance) in values.items():
+            means, variances, weight = _batch_norms(module)[name].tensors()
+            means.copy_(torch.as_tensor(mean) * weight)
+            variances.copy_(torch.as_tensor(variance) * weight)
+
+    @torch.no_grad()
+    def batch_statistics(self, columns: Columns, names: Collection[str]) -> dict[str, NDArray[Any]]:
+        for name in names:
+            for total in _batch_norms(self.model)[name].tensors():
+                total.zero_()
+        with self._mode(training=True):
+            self.model.graph.loss(self._collate(columns).named_inputs)
+        return {name: values for name, values in self.statistics(self.model).items() if name in names}
+
+    def learner(self, sample: Columns) -> Learner:
+        return CaffeLearner(self.model, self._collate, self._settings)
+
+    def trace(self, features: Columns) -> None:
+        """The layers check their own ids."""
+
+    def form(self, columns: Columns, *, training: bool) -> Form | None:
+        return super().form(columns, training=False)  # the loss is the net's own, so only the scores matter
+
+    def try_loss(self, batches: Sequence[Columns], facts: Facts | None) -> Evidence:
+        """Caffe's losses over classes all take logits."""
+        loss = (graph := self.model.graphs[TEST]).main_loss
+        if loss is None or not self._outputs.predicts:
+            return Evidence()
+        task = "multilabel" if loss.TASK == "binary" and self.signature.meaning.width > 1 else loss.TASK
+        return Evidence(task, "logits", ignored_label=graph.losses[0].spec.loss_param.given.get("ignore_label"))
+
+    def check_accumulation(self, whole: Columns, parts: Sequence[Columns]) -> None:
+        """`iter_size` means what it does in Caffe."""
 
 
 class Feeder(Collator):
     """Its batches name all their blobs, the labels too, and have them as the data layers would before transforming."""
 
-    def __init__(self, net: Net, device: torch.device, sources: Sequence[Source], settings: Settings) -> None:
-        super().__init__(net, device, sources, settings)
+    def __init__(self, net: Net, device: torch.device, signature: Signature, settings: Settings) -> None:
+        super().__init__(net, device, signature, settings)
         self._net, graph = net, net.graphs[TRAIN]
-        self._labels = [source.name for source in sources if source.role == "label"]
+        self._labels = [source.name for source in signature.of("label")]
         self._label_inputs = rows.inputs_for(self._labels, graph.labels, (), "label_col") if self._labels else []
         self._feature_inputs = (
             [] if self._decode_fn else rows.inputs_for(self._names, graph.features, graph.markers, "features_col")
@@ -118,7 +169,7 @@ class Feeder(Collator):
         return Batch((), {name: self._floats(blob) for name, blob in blobs.items()}, size=size)
 
     def _floats(self, blob: Tensor | list[Tensor]) -> Any:
-        return list(map(self._floats, blob)) if isinstance(blob, list) else blob.to(self.device, self._dtype)
+        return list(map(self._floats, blob)) if isinstance(blob, list) else blob.to(self.device, self.dtype)
 
     def describe(self, columns: Sequence[Any]) -> list[Input]:
         graph = self._net.graphs[TEST]
@@ -127,9 +178,9 @@ class Feeder(Collator):
 
 
 class CaffeLearner(TorchLearner):
-    def __init__(self, net: Net, feeder: Feeder, settings: Settings, evidence: Evidence) -> None:
-        super().__init__(net, feeder, lambda _, batch: net.graph.loss(batch.named_inputs)[0], Watch(), settings)
-        self._net, self._spec, self._evidence = net, settings["solver_spec"], evidence
+    def __init__(self, net: Net, feeder: Feeder, settings: Settings) -> None:
+        super().__init__(net, feeder, None, Watch(), settings)
+        self._net, self._spec = net, settings["solver_spec"]
 
     def _make_optimizers(self) -> Any:
         return Solver(self._net, self._spec)
@@ -140,12 +191,34 @@ class CaffeLearner(TorchLearner):
             self._made.iteration = round(progress * self._spec.max_iter)
         return super().step(parts, progress, factor)
 
-    def _evaluate(self, batch: Batch) -> dict[str, float]:
-        loss, accuracies = self._net.graph.loss(batch.named_inputs)
-        return {name: float(value) for name, value in (accuracies | {"loss": loss}).items()}
+    def _backward(self, parts: Sequence[Columns]) -> Tensor:
+        """Each of `iter_size` batches counts by its rows, whatever labels it ignores, as in Caffe."""
+        size, losses = sum(len(part[0]) for part in parts), []
+        for batch in map(self._collate, parts):
+            (loss := self._net.graph.loss(batch.named_inputs)[0] * (batch.size / size)).backward()
+            losses.append(loss.detach())
+        return sum(losses[1:], losses[0])
 
-    def evidence(self) -> Evidence:
-        return self._evidence
+    def _evaluate(self, batch: Batch) -> dict[str, list[Term]]:
+        with Terms() as terms:
+            loss, accuracies = self._net.graph.loss(batch.named_inputs)
+        return {name: terms.of(value) for name, value in (accuracies | {"loss": loss}).items()}
+
+
+def _batch_norms(net: Net) -> dict[str, Layer]:
+    return {layer.spec.name: layer for layer in net.weighted() if isinstance(layer, BatchNorm)}
+
+
+@contextlib.contextmanager
+def _rows_apart(net: Net) -> Iterator[None]:
+    layers = {layer: layer.rows_apart for layer in net.modules() if isinstance(layer, LSTM)}
+    try:
+        for layer in layers:
+            layer.rows_apart = True
+        yield
+    finally:
+        for layer, was in layers.items():
+            layer.rows_apart = was
 
 
 def _named(columns: Sequence[str | None]) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ..base import Evidence
 from .blueprint import TEST
 from .graph import Given
 from .net import Net
@@ -42,9 +41,6 @@ class Outputs:
         slots = [self._graph.slots[name] if name in self.names else self._scores for name in names]
         values = self._graph.run(given, slots)
         return [values[slot].movedim(self._axes[slot], 0) for slot in slots]
-
-    def evidence(self) -> Evidence:
-        return Evidence(loss.TASK if (loss := self._graph.main_loss) and self.predicts else None)
 
     @property
     def predicts(self) -> bool:

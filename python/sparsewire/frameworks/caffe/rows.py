@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...core.errors import DataError
+from .. import decoding
 from . import images
 from .layers.base import Shape
 from .ports import Port
@@ -41,7 +42,7 @@ def naming(column: str) -> Iterator[None]:
 
 def decode(columns: Sequence[Any], decode_fn: Any, wiring: Wiring) -> dict[str, Any]:
     """Runs the user's function, which returns a batch for one input, or a tuple or a dict of them."""
-    made = decode_fn(*columns)
+    made = decoding.decode(decode_fn, columns)
     if isinstance(made, Mapping):
         return dict(
             zip(inputs_for(list(made), wiring.features, wiring.markers, "decode_fn's dict"), made.values(), strict=True)

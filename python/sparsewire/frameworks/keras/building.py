@@ -13,15 +13,14 @@ import keras
 import numpy as np
 from keras.src.backend.common import global_state
 
+from ..seeding import seeded
 from . import precision
-
-_seeding = threading.Lock()  # CrossValidator fits in threads, and Keras draws on global generators
 
 
 def build(model_fn: Callable[[], Any], seed: int) -> Any:
     if keras.backend.backend() != "tensorflow":
         raise ValueError(f"Keras must use its TensorFlow back end, not {keras.backend.backend()}: see KERAS_BACKEND")
-    with _seeding, _seeded(seed % (1 << 31)), _default_types():
+    with seeded(seed), _seeded(seed % (1 << 31)), _default_types():
         model = model_fn()
     if not isinstance(model, keras.Model):
         raise ValueError(f"model_fn must return a keras.Model, got {type(model).__name__}")
@@ -46,7 +45,7 @@ def fresh_names() -> Iterator[None]:
 def _seeded(seed: int) -> Iterator[None]:
     """A NumPy generator that is given no seed takes one from `randbits`."""
     source: Any = np.random.bit_generator
-    states, entropy = (random.getstate(), np.random.get_state()), source.randbits
+    entropy = source.randbits
     builder, seeds = threading.current_thread(), random.Random(seed)
     source.randbits = lambda bits: seeds.getrandbits(bits) if threading.current_thread() is builder else entropy(bits)
     try:
@@ -54,8 +53,6 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         source.randbits = entropy
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 @contextlib.contextmanager

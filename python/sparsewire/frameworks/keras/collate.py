@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...core.errors import DataError
-from .. import ids
+from .. import decoding, ids
 from ..base import Columns, Input, Source, match
 from ..sparse import SparseRows, side_by_side
 from .internals import layers_of
@@ -37,30 +37,31 @@ class Collator:
         )
         self._model, self._embeddings = model, embeddings(model)
         self._padded = any(source.padding for source in sources)
-        #: Known from the first batch on, if the model has any.
-        self.tables: ids.Tables | None = None
+        self._check_ids = ids.Checker([source for source in sources if source.role == "feature"], self.spy)
         self._labels = [source.name for source in sources if source.role == "label"]
         self._pack_labels: Callable[[list[Any]], Any] = _joined
 
     def __call__(self, columns: Columns) -> tuple[Any, ...]:
         """Returns the input, the label and perhaps the weights. Without a label column the input is the label."""
         x = self.inputs(columns)
-        labels, weights = ([c.astype(np.float32) for c in self._of(role, columns)] for role in ("label", "weight"))
+        labels, weights = (
+            [ids.filled(c).astype(np.float32) for c in self._of(role, columns)] for role in ("label", "weight")
+        )
         return x, self._pack_labels(labels or keras.tree.flatten(x)[:1]), *weights
 
     def inputs(self, columns: Columns) -> Any:
         features = self._of("feature", columns)
         if self._decode_fn:
-            return self._decode(self._decode_fn(*features))
-        if self._embeddings and self.tables is None:
-            self.tables = ids.Tables(self._names, features, self._spy)
-        return self._input(self.tables.prepare(features) if self.tables else features)
+            return self._decode(decoding.decode(self._decode_fn, features))
+        self._check_ids(features := list(map(ids.filled, features)))
+        return self._input(features)
 
-    def _spy(self, features: Sequence[Any]) -> tuple[list[ids.Lookup], bool]:
+    def spy(self, features: Sequence[Any]) -> tuple[list[ids.Lookup], bool]:
         lookups = []
 
         def look_up_row_0(layer: Any, inputs: Any) -> Any:
-            lookups.append(ids.Lookup(np.asarray(inputs), layer.input_dim, 0 if layer.mask_zero else None))
+            name = table_name(self._model, layer._embeddings)
+            lookups.append(ids.Lookup(np.asarray(inputs), name, layer.input_dim, 0 if layer.mask_zero else None))
             return type(layer).call(layer, keras.ops.zeros_like(inputs))
 
         for layer in self._embeddings:
@@ -105,7 +106,7 @@ class Collator:
         return pack([each[matched.index(name)] if name in matched else None for name in outputs])
 
     def _of(self, wanted: str, columns: Columns) -> list[Any]:
-        return [column for column, role in zip(columns, self._roles, strict=True) if role == wanted]
+        return [column for column, role in zip(columns, self._roles, strict=False) if role == wanted]
 
     def _input(self, features: Sequence[Any]) -> Any:
         features = list(map(ids.filled, features))
@@ -137,6 +138,10 @@ class Collator:
 
 def embeddings(model: Any) -> list[Any]:
     return [layer for layer in layers_of(model) if isinstance(layer, keras.layers.Embedding)]
+
+
+def table_name(model: Any, table: Any) -> str:
+    return next((f"{place}.{table.name}" for place, weight in enumerate(model.weights) if weight is table), "")
 
 
 def pair_inputs(structure: Any, columns: Sequence[str], in_order: bool) -> list[int]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +13,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from ..base import Columns, Framework, Input, Settings, Source
+from .. import ids
+from ..base import Columns, Evidence, Facts, Framework, Input, Settings
 from ..learner import Learner
-from ..meaning import Form, Meaning
-from . import building, compiling, devices, losses, serving, starting, vocabularies, weights
+from ..meaning import Form
+from ..signature import Signature
+from . import building, compiling, devices, forms, losses, serving, starting, statistics, vocabularies, weights
 from .collate import IN_ORDER, Collator, embeddings, pair_inputs
 from .learner import KerasLearner
-
-#: TensorFlow's operations that leave the values of their first input as they are, or nearly.
-_NEUTRAL = ("Identity", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Cast", "Transpose", "Mean")
 
 
 class Keras(Framework):
@@ -28,22 +29,32 @@ class Keras(Framework):
     EXPORTS = (".keras", ".onnx")
 
     build = staticmethod(building.build)
-    builds_alike = staticmethod(weights.builds_alike)
     start_from = staticmethod(starting.start_from)
     write_weights = staticmethod(weights.write_for_executors)
+    statistics, set_statistics = staticmethod(statistics.read), staticmethod(statistics.write)
     export = staticmethod(serving.export)
     log_to_mlflow = staticmethod(serving.log_to_mlflow)
 
-    def __init__(self, settings: Settings, sources: Sequence[Source], threads: int, device: str) -> None:
-        self._device = devices.claim(threads, device)
+    def __init__(self, settings: Settings, signature: Signature, threads: int | None, device: str) -> None:
+        self._device = devices.claim(threads, device) if threads else "/CPU:0"
         with tf.device(self._device), building.fresh_names():
-            self._settings, self.model = settings, self.build(settings["model_fn"], settings["seed"])
-        self._collate = Collator(self.model, sources, settings["decode_fn"], in_order=settings.get(IN_ORDER, False))
+            self._settings, self.model = settings, self.build(settings["model_fn"], signature.seed)
         self._predict = devices.compile_on(self._device, self._trace)
-        # These are noted when the model is first traced.
+        self._train_forward = devices.compile_on(self._device, functools.partial(self._trace, training=True))
+        # These are noted when the model is traced.
         self._returned: Any = None
         self._names: list[str] = []
-        self._form: Form = "logits"
+        self._forms: dict[bool, Form | None] = {}
+        self._masked = False  # the first output has a mask, which Keras applies to its loss
+        self.follow(signature)
+
+    def follow(self, signature: Signature) -> None:
+        settings, self.signature = self._settings, signature
+        in_order = settings.get(IN_ORDER, False)
+        self._collate = Collator(self.model, signature.sources, settings["decode_fn"], in_order=in_order)
+
+    def is_like(self, model: Any) -> bool:
+        return weights.builds_alike(model)
 
     @staticmethod
     def check(settings: Settings, model: Any) -> None:
@@ -81,29 +92,32 @@ class Keras(Framework):
         return compiling.has_own_figures(model)
 
     @staticmethod
-    def apply_metric(metric: Any, label: NDArray[Any], score: NDArray[Any], weight: NDArray[Any] | None) -> Any:
+    def own_metric(metric: Any, threshold: float | None, *, weighted: bool) -> Callable[..., Any] | None:
         if not isinstance(metric, keras.metrics.Metric):
             return None
-        metric.reset_state()
-        label, score = (values.reshape(len(values), -1).astype(np.float32) for values in (label, score))
-        return metric(label, score, sample_weight=weight)
+        config = metric.get_config()
+        unset = [name for name in ("threshold", "thresholds") if config.get(name, 0) in (None, 0.5)]
+        if threshold is not None and unset and "num_thresholds" not in config:
+            metric = type(metric).from_config(config | {unset[0]: float(threshold)})
+
+        def value(label: NDArray[Any], score: NDArray[Any], weight: NDArray[Any] | None) -> Any:
+            metric.reset_state()
+            label, score = (values.reshape(len(values), -1).astype(np.float32) for values in (label, score))
+            return metric(label, score, sample_weight=weight)
+
+        return value
 
     def read_weights(self, path: Path) -> None:
         weights.read_on_executor(self.model, path)
-
-    def inputs(self, columns: Columns) -> list[Input]:
-        return self._collate.describe(columns)
-
-    def blurred(self) -> set[str]:
-        return self._collate.tables.blurred if self._collate.tables else set()
+        self._predict = devices.compile_on(self._device, self._trace)  # a graph holds the constants that it met
 
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
         found = self._predict(self._collate.inputs(columns))
         wanted = self._names if isinstance(self._settings["output_col"], list) else self._names[:1]
         return {name: np.asarray(output).astype(np.float32) for name, output in zip(wanted, found, strict=False)}
 
-    def _trace(self, x: Any) -> list[Any]:
-        returned = self.model(x, training=False)
+    def _trace(self, x: Any, *, training: bool = False) -> list[Any]:
+        returned = self.model(x, training=training)
         if isinstance(returned, Mapping):
             # Keras sorts a dict's keys. A list of columns follows the order in which they were written.
             lists = any(isinstance(self._settings.get(name), list) for name in ("output_col", "label_col"))
@@ -113,37 +127,67 @@ class Keras(Framework):
             names = getattr(self.model, "output_names", None) or map(str, range(len(flat)))
             found = dict(zip(names, flat, strict=True))
         outputs = [keras.tree.flatten(output)[0] for output in found.values()]
-        self._returned, self._names, self._form = type(returned), list(found), _form(outputs[0])
+        self._forms[training] = forms.form(outputs[0])
+        if not training:
+            self._returned, self._names = type(returned), list(found)
+            self._masked = getattr(outputs[0], "_keras_mask", None) is not None
         return outputs
 
-    def _last_layer(self, columns: Columns) -> Form:
-        self.predict(columns)
-        return self._form
+    def batch_statistics(self, columns: Columns, names: Collection[str]) -> dict[str, NDArray[Any]]:
+        statistics.keep_only_latest(self.model)
+        self._train_forward(self._collate.inputs(columns))
+        return {name: values for name, values in statistics.read(self.model).items() if name in names}
 
-    def learner(self, meaning: Meaning, whole_labels: Sequence[bool]) -> Learner:
+    def learner(self, sample: Columns) -> Learner:
+        if self.signature.meaning.width:  # labels are packed as the outputs are
+            self.predict(sample)
         with tf.device(self._device):  # an optimizer and its metrics have variables too
-            self._compile(meaning)
-        return KerasLearner(self.model, self._collate, self._settings, next(iter(self._names), ""), self._device)
+            self._compile()
+        return KerasLearner(self.model, self._collate, self._settings, self._device)
 
-    def _compile(self, meaning: Meaning) -> None:
+    def trace(self, features: Columns) -> ids.Trace | None:
+        if not embeddings(self.model):
+            return None
+        self.follow(ids.with_tables(self.signature, features, self._collate.spy))
+        return ids.Trace(self._collate.spy)
+
+    def predict_by(self, model: Any, columns: Columns) -> NDArray[Any]:
+        x = keras.tree.map_structure(keras.ops.convert_to_tensor, self._collate.inputs(columns))
+        return np.asarray(keras.tree.flatten(model(x, training=False))[0]).astype(np.float32)
+
+    def inputs(self, columns: Columns) -> list[Input]:
+        return self._collate.describe(columns)
+
+    def form(self, columns: Columns, *, training: bool) -> Form | None:
+        (self._train_forward if training else self._predict)(self._collate.inputs(columns))
+        return self._forms[training]
+
+    def jolt(self, rng: np.random.Generator) -> None:
+        for weight in [w for w in self.model.trainable_weights if len(w.shape) == 1] or self.model.trainable_weights:
+            weight.assign_add(rng.normal(0, 2, weight.shape).astype(weight.dtype))
+
+    def try_loss(self, batches: Sequence[Columns], facts: Facts | None) -> Evidence:
+        signature, given = self.signature, self._settings["loss_fn"] or getattr(self.model, "loss", None)
+        labels = [c for c, source in zip(batches[0], signature.sources, strict=True) if source.role == "label"]
+        found, loss = Evidence(), losses.of_output(given, signature.output)
+        if loss is not None and facts and signature.meaning.width:
+            names, output = [s.name for s in signature.of("label")], self.predict(batches[0])[signature.output]
+            label = labels[names.index(signature.output) if signature.output in names else 0]
+            side_by_side = len(labels) > 1 and len(self._names) == 1
+            found = losses.evidence(loss, signature, output, output if side_by_side else label, facts)
+        padded = any(source.padding for source in signature.of("label") or signature.sources[:1])
+        # Under a mask, any label will do for padding.
+        return (
+            dataclasses.replace(found, ignored_label=0)
+            if self._masked and padded and found.ignored_label is None
+            else found
+        )
+
+    def _compile(self) -> None:
         settings, model = self._settings, self.model
         loss = settings["loss_fn"]
-        if loss is None and meaning.task is not None and getattr(model, "loss", None) is None:
-            loss = losses.task_loss(meaning)
+        if loss is None and settings["task"] is not None and getattr(model, "loss", None) is None:
+            loss = losses.task_loss(self.signature)
         if len(self._names) > 1 and (loss is not settings["loss_fn"] or isinstance(settings["label_col"], list)):
             loss = self._collate.pair_labels(self._returned, self._names, loss, getattr(model, "loss", None))
         compiling.compile_for_fit(model, settings, loss, self._names)
-
-
-def _form(output: Any) -> Form:
-    operation = output.op
-    if operation.type in ("Sigmoid", "Softmax"):
-        return "probabilities"
-    if operation.type == "LogSoftmax" or "LogSigmoid" in operation.name:
-        return "logarithms"
-    if operation.type == "ConcatV2":
-        forms = {_form(part) for part in operation.inputs[:-1]}
-        return forms.pop() if len(forms) == 1 else "logits"
-    if operation.type == "Log":
-        return "logarithms" if _form(operation.inputs[0]) == "probabilities" else "logits"
-    return _form(operation.inputs[0]) if operation.type in _NEUTRAL else "logits"

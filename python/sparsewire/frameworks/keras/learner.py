@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..base import Columns, Evidence, Settings
+from ..base import Columns, Settings
 from ..figures import Figures
 from ..learner import Feed, Learner
-from . import losses, optimizers
+from . import optimizers
 from .collate import Collator
 from .steps import TrainingStep
 from .terms import Terms
@@ -23,8 +23,8 @@ class KerasLearner(Learner):
 
     OUT_OF_MEMORY = (tf.errors.ResourceExhaustedError, MemoryError)
 
-    def __init__(self, model: Any, collate: Collator, settings: Settings, first_output: str, device: str) -> None:
-        self._model, self._collate, self._settings, self._first_output = model, collate, settings, first_output
+    def __init__(self, model: Any, collate: Collator, settings: Settings, device: str) -> None:
+        self._model, self._collate, self._settings = model, collate, settings
         terms = Terms(model)
         self._step = TrainingStep(model, terms, device, bfloat16=settings["precision"] == "bf16")
         self._validation = Validation(model, terms, device)
@@ -81,6 +81,3 @@ class KerasLearner(Learner):
 
     def conclude(self, figures: Figures) -> dict[str, float]:
         return self._validation.conclude(figures, self._sample)
-
-    def evidence(self) -> Evidence:
-        return losses.evidence(self._model.loss, self._first_output)

@@ -10,19 +10,22 @@ from typing import Any
 import keras
 import numpy as np
 
+from ..base import Moved, old_rows
 from . import building, constants, constraints, vocabularies, weights
+from .collate import table_name
 from .internals import intercepted, layers_of, refresh
 
 _TRIAL_BUILDS = 3
 
 
-def start_from(model: Any, source: Any) -> None:
+def start_from(model: Any, source: Any, moved: Moved) -> None:
     if not isinstance(source, (Path, keras.Model)):
         raise ValueError(f"init_from must hold a keras.Model, got a {type(source).__name__}")
     try:
         with contextlib.ExitStack() as stack:
             for table in {id(table): table for table in _tables(model)}.values():
-                stack.enter_context(intercepted(table, "assign", _filling(table)))
+                filling = _filling(table, moved.get(table_name(model, table)))
+                stack.enter_context(intercepted(table, "assign", filling))
             members = _copy(model, source) if isinstance(source, keras.Model) else _read(model, source)
         if weights.VOCABULARIES in members:
             vocabularies.write(model, vocabularies.extended(model, members[weights.VOCABULARIES]))
@@ -39,16 +42,17 @@ def _tables(model: Any) -> list[Any]:
     ]
 
 
-def _filling(table: Any) -> Callable[..., Any]:
-    """A table that has grown takes the old rows, and keeps the new ones as they were built."""
+def _filling(table: Any, moved: Any) -> Callable[..., Any]:
+    """A table takes each old row where its id now is, and keeps the others as they were built."""
 
-    def assign_first_rows(assign: Callable[[Any], Any], values: Any) -> Any:
+    def assign_old_rows(assign: Callable[[Any], Any], values: Any) -> Any:
         values = np.asarray(values)
-        if values.ndim == 2 and len(values) < table.shape[0] and values.shape[1] == table.shape[1]:
-            values = np.concatenate([values.astype(table.dtype), table.numpy()[len(values) :]])
+        if values.shape[1:] == table.shape[1:] and (len(values) < table.shape[0] or moved is not None):
+            rows = old_rows(table.shape[0], len(values), moved, None)
+            values = np.where(rows[:, None] < 0, table.numpy(), values[rows].astype(table.dtype))
         return assign(values)
 
-    return assign_first_rows
+    return assign_old_rows
 
 
 def _copy(model: Any, source: Any) -> dict[str, Any]:

@@ -12,28 +12,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
 from ...core.tensors import LARGEST, OPAQUE, Attributes
-from . import extra_state
+from . import attributes, extra_state
 
-_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 #: Bounds the values of all attributes that are new or have another shape. Beyond it they are kept activations.
 _MOST_RESHAPED = 1 << 18
 _ARRAYS, _NUMBERS = (torch.Tensor, np.ndarray), (bool, int, float, np.number, np.bool_)
 _ABSENT = object()
-
-
-def _parts(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
-    """Yields each with the prefix of its attributes' names. A metric's sums are no part of the model."""
-    for path, part in module.named_modules():
-        if not any(kind.__module__.startswith("torchmetrics") for kind in type(part).__mro__):
-            yield f"{path}.".lstrip("."), part
-
-
-def _own(part: torch.nn.Module) -> dict[str, Any]:
-    found = {name: value for name, value in vars(part).items() if name not in _BOOKKEEPING}
-    return found | {name: part._buffers[name] for name in part._non_persistent_buffers_set if name in part._buffers}
 
 
 def _arrays(value: Any) -> list[Any]:
@@ -86,7 +73,11 @@ def _contents(value: Any) -> list[Any]:
 
 def shapes(module: torch.nn.Module) -> dict[str, list[int]]:
     exchanged = _exchanged(module)
-    found = {prefix + name: value for prefix, part in _parts(module) for name, value in _own(part).items()}
+    found = {
+        prefix + name: value
+        for prefix, part in attributes.parts(module)
+        for name, value in attributes.own(part).items()
+    }
     arrays = {name: value for name, value in found.items() if isinstance(value, _ARRAYS)}
     return {n: list(v.shape) for n, v in arrays.items() if not (_is_derived(v, exchanged) or _has_gradient(v))}
 
@@ -108,8 +99,8 @@ class ChangedAttributes(Attributes):
         #: What the module computes from its weights, as weight normalisation does.
         self._derived: set[str] = set()
         exchanged = _exchanged(module)
-        for prefix, part in _parts(module):
-            for name, value in _own(part).items():
+        for prefix, part in attributes.parts(module):
+            for name, value in attributes.own(part).items():
                 if _is_derived(value, exchanged) or _has_gradient(value):
                     self._derived.add(prefix + name)
                 elif _arrays(value):
@@ -120,7 +111,7 @@ class ChangedAttributes(Attributes):
                     self._first[prefix + name] = type(value)()
 
     def _changes(self, prefix: str, part: torch.nn.Module, exchanged: set[int]) -> Iterator[_Change]:
-        for attribute, value in _own(part).items():
+        for attribute, value in attributes.own(part).items():
             first = self._first.get(name := prefix + attribute, _ABSENT)
             if value is first or name in self._derived:
                 continue
@@ -137,7 +128,7 @@ class ChangedAttributes(Attributes):
 
     def _by_part(self) -> list[list[_Change]]:
         exchanged = _exchanged(self._module)
-        return [found for part in _parts(self._module) if (found := list(self._changes(*part, exchanged)))]
+        return [found for part in attributes.parts(self._module) if (found := list(self._changes(*part, exchanged)))]
 
     def changes(self) -> dict[str, str]:
         def reshaped(changes: Sequence[_Change]) -> int:
@@ -163,7 +154,7 @@ class ChangedAttributes(Attributes):
         for change in [change for changes in self._by_part() for change in changes]:
             path, _, attribute = change.name.rpartition(".")
             if change.name in self._first:
-                _write(self._module, change.name, tree_map(_copy, self._first[change.name]))
+                attributes.assign(self._module, change.name, tree_map(_copy, self._first[change.name]))
             elif isinstance(change.value, (*_ARRAYS, *_NUMBERS)):
                 delattr(self._module.get_submodule(path), attribute)
 
@@ -178,15 +169,4 @@ def apply(module: torch.nn.Module, notes: Sequence[Mapping[str, str]], starts: M
                 if _form(start) == _form(other) == _form(value):
                     beyond = ((start < -LARGEST) & (other > value)) | ((start > LARGEST) & (other < value))
                     value = torch.where(beyond, other, value)
-        _write(module, name, value)
-
-
-@torch.no_grad()
-def _write(module: torch.nn.Module, name: str, value: Any) -> None:
-    path, _, attribute = name.rpartition(".")
-    old = getattr(part := module.get_submodule(path), attribute, None)
-    tensors = [leaf for leaf in (*_arrays(old), *module.parameters()) if isinstance(leaf, torch.Tensor)]
-    if isinstance(old, torch.Tensor) and _form(old) == _form(value) and old.is_contiguous() and not old.is_inference():
-        old.copy_(value)  # others may hold it too
-    else:
-        setattr(part, attribute, tree_map_only(torch.Tensor, lambda tensor: tensor.to(tensors[0].device), value))
+        attributes.assign(module, name, value)

@@ -2,26 +2,44 @@
 
 from __future__ import annotations
 
-import functools
-import threading
-from collections.abc import Callable, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..base import Columns, Framework, Input, Settings, Source
+from ...core.extras import undisturbed
+from .. import ids
+from ..base import Columns, Evidence, Facts, Framework, Input, Settings
+from ..figures import Figures
 from ..learner import Learner
-from ..meaning import Form, Meaning
-from . import lightning, losses, modes, outputs, serving, weights
+from ..meaning import Form
+from ..signature import Signature
+from . import (
+    attributes,
+    building,
+    evidence,
+    forms,
+    lightning,
+    losses,
+    metrics,
+    modes,
+    outputs,
+    serving,
+    statistics,
+    tracing,
+    trial,
+    weights,
+)
 from .adapter import uncompiled
 from .collate import Collator
-from .learner import Objective, TorchLearner
+from .learner import TorchLearner
 from .tables import has_tables
-from .watch import Watch, eager
-
-_seeding = threading.Lock()  # CrossValidator fits in threads, and PyTorch has one generator
+from .watch import Call, Watch, eager
 
 
 class Torch(Framework):
@@ -33,20 +51,38 @@ class Torch(Framework):
     write_weights = staticmethod(weights.write_for_executors)
     export = staticmethod(serving.export)
     log_to_mlflow = staticmethod(serving.log_to_mlflow)
+    statistics, set_statistics = staticmethod(statistics.read), staticmethod(statistics.write)
+    own_metric = staticmethod(metrics.own_metric)
 
-    def __init__(self, settings: Settings, sources: Sequence[Source], threads: int, device: str) -> None:
-        torch.set_num_threads(threads)
-        self._settings, self._sources, self._device = settings, sources, torch.device(device)
+    def __init__(self, settings: Settings, signature: Signature, threads: int | None, device: str) -> None:
+        if threads:
+            torch.set_num_threads(threads)
+        self._settings, self._device = settings, torch.device(device)
         if self._device.type == "cuda":
             if not torch.cuda.is_available():
                 raise RuntimeError(f'the task is to run on {device}, but PyTorch finds no GPU; device="cpu" avoids it')
             torch.cuda.set_device(self._device.index or 0)
-        self.model = _build(settings["model_fn"], settings["seed"]).to(self._device)
-        self._collate = Collator(self.model, self._device, sources, settings)
+        module = building.build(settings["model_fn"], signature.seed)
+        self.model = (module if threads else uncompiled(module)).to(self._device)
+        self.follow(signature)
+
+    def follow(self, signature: Signature) -> None:
+        self.signature, self._collate = signature, self._collator(signature)
+
+    def _collator(self, signature: Signature) -> Collator:
+        return Collator(self.model, self._device, signature, self._settings)
 
     @staticmethod
     def build(model_fn: Callable[[], Any], seed: int) -> Any:
-        return uncompiled(_build(model_fn, seed))  # compiling is for the tasks
+        return uncompiled(building.build(model_fn, seed))  # compiling is for the tasks
+
+    def is_like(self, model: Any) -> bool:
+        def constants(module: torch.nn.Module) -> dict[str, Any]:
+            frozen = {name: p for name, p in uncompiled(module).named_parameters() if not p.requires_grad}
+            return frozen | attributes.read(module)
+
+        ours, theirs = constants(self.model), constants(model)
+        return ours.keys() == theirs.keys() and all(attributes.same(ours[name], theirs[name]) for name in ours)
 
     @staticmethod
     def check(settings: Settings, model: Any) -> None:
@@ -77,20 +113,9 @@ class Torch(Framework):
     def has_own_figures(settings: Settings, model: Any) -> bool:
         return settings["eval_fn"] is not None or lightning.trains_itself(settings, model)
 
-    @staticmethod
-    def apply_metric(metric: Any, label: NDArray[Any], score: NDArray[Any], weight: NDArray[Any] | None) -> Any:
-        if not isinstance(metric, torch.nn.Module):  # as those of TorchMetrics are
-            return None
-        return metric(torch.from_numpy(score).float(), torch.from_numpy(label))
-
     def read_weights(self, path: Path) -> None:
         weights.read_on_executor(self.model, path)
-
-    def inputs(self, columns: Columns) -> list[Input]:
-        return self._collate.describe(columns)
-
-    def blurred(self) -> set[str]:
-        return self._collate.tables.blurred if self._collate.tables else set()
+        self.follow(self.signature)  # inputs have the weights' type
 
     @torch.no_grad()
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
@@ -98,35 +123,110 @@ class Torch(Framework):
         wanted = found if isinstance(self._settings["output_col"], list) else found[:1]
         return {name: output.float().cpu().numpy() for name, output in wanted}
 
-    def _last_layer(self, columns: Columns) -> Form:
-        with torch.enable_grad(), eager():
-            return outputs.form(outputs.first(self._forward(columns)).grad_fn)
+    def predict_by(self, model: Any, columns: Columns) -> NDArray[Any]:
+        batch, buffers = self._collate.features(columns), {name: b.clone() for name, b in model.named_buffers()}
+        with undisturbed(model), torch.no_grad():
+            output = torch.func.functional_call(model, buffers, batch.inputs, batch.named_inputs)
+        return outputs.first(output).float().numpy()
 
     def _forward(self, columns: Columns) -> Any:
         batch = self._collate.features(columns)
         return self.model(*batch.inputs, **batch.named_inputs)
 
-    def learner(self, meaning: Meaning, whole_labels: Sequence[bool]) -> Learner:
-        settings, watch = self._settings, Watch()
-        labels = losses.Labels([s.name for s in self._sources if s.role == "label"], whole_labels, meaning.width)
-        if lightning.trains_itself(settings, self.model):
-            return lightning.LightningLearner(self.model, self._collate, labels, watch, settings)
-        loss_fn = settings["loss_fn"]
-        if loss_fn is None and meaning.task is not None:
-            loss_fn = functools.partial(losses.task_loss, meaning)
-        objective: Objective | None = None
-        if loss_fn is not None:
-            objective = losses.Loss(loss_fn, labels, watch, self._device, settings)
-        elif arguments := losses.label_arguments(self.model, labels.names):
-            objective = losses.OwnLoss(arguments, labels, watch)
-        return TorchLearner(self.model, self._collate, objective, watch, settings)
+    def batch_statistics(self, columns: Columns, names: Collection[str]) -> dict[str, NDArray[Any]]:
+        with self._mode(training=True), eager():
+            return statistics.of_batch(self.model, names, lambda: self._forward(columns))
 
+    def learner(self, sample: Columns) -> Learner:
+        return self._learner(Watch())
 
-def _build(model_fn: Callable[[], Any], seed: int) -> torch.nn.Module:
-    with _seeding, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        module = model_fn()
-    if not isinstance(module, torch.nn.Module):
-        raise ValueError(f"model_fn must return a torch.nn.Module, got {type(module).__name__}")
-    modes.remember(module)
-    return module.eval()
+    def _learner(self, watch: Watch) -> Learner:
+        if lightning.trains_itself(self._settings, self.model):
+            labels = losses.Labels(self.signature)
+            return lightning.LightningLearner(self.model, self._collate, labels, watch, self._settings)
+        return TorchLearner(self.model, self._collate, self._objective(watch), watch, self._settings)
+
+    def _objective(self, watch: Watch) -> losses.Objective | None:
+        if lightning.trains_itself(self._settings, self.model):
+            return None
+        if self._settings["loss_fn"] is not None or self._settings["task"] is not None:
+            return self._loss(self.signature, watch)
+        arguments = losses.label_arguments(self.model, [source.name for source in self.signature.of("label")])
+        return losses.OwnLoss(arguments, self.signature, watch) if arguments else None
+
+    def _loss(self, signature: Signature, watch: Watch) -> losses.Loss:
+        return losses.Loss(signature, watch, self._device, self._settings)
+
+    @contextlib.contextmanager
+    def trying(self) -> Iterator[None]:
+        with eager():
+            yield
+
+    def trace(self, features: Columns) -> ids.Trace | None:
+        signature, sources = self.signature, self.signature.of("feature")
+        own_step = "step_fn" not in self._settings or self._settings["step_fn"] or self._trains_itself()
+        if tracing.takes_mask(self.model) and sources[0].padding and self._collate.separate and not own_step:
+            signature = signature.changed(adds_mask=all("mask" not in source.name for source in sources))
+        if has_tables(self.model):
+            signature = tracing.with_types(signature, features, self._collator)
+            signature = ids.with_tables(signature, features, self._collator(signature).spy)
+            tracing.refuse_narrow_ids(signature, features, self._collator(signature))
+        self.follow(signature)
+        return tracing.trace(self.model, signature, features, self._collate)
+
+    def _trains_itself(self) -> bool:
+        return lightning.trains_itself(self._settings, self.model)
+
+    def inputs(self, columns: Columns) -> list[Input]:
+        return self._collate.describe(columns)
+
+    def form(self, columns: Columns, *, training: bool) -> Form | None:
+        with self._mode(training=training), torch.enable_grad():
+            return forms.form(outputs.first(self._forward(columns)))
+
+    @contextlib.contextmanager
+    def _mode(self, *, training: bool) -> Iterator[None]:
+        modes.set_mode(self.model, training)
+        try:
+            yield
+        finally:
+            self.model.eval()
+
+    @torch.no_grad()
+    def jolt(self, rng: np.random.Generator) -> None:
+        trainable = [p for p in self.model.parameters() if p.requires_grad]
+        for weight in [p for p in trainable if p.ndim == 1] or trainable:
+            weight += torch.as_tensor(rng.normal(0, 2, weight.shape)).to(weight)
+
+    def try_loss(self, batches: Sequence[Columns], facts: Facts | None) -> Evidence:
+        settings = self._settings
+        if settings["loss_fn"] is not None:
+            with self._mode(training=settings["step_fn"] is None), torch.enable_grad():
+                return trial.try_function(
+                    self._loss, self.model, self.signature, list(map(self._collate, batches)), facts
+                )
+        if settings["task"] is not None and settings["step_fn"] is None and not self._trains_itself():
+            return Evidence()
+        calls: list[Call] = []
+        batch, output = self._collate(batches[0]), None
+        if self.signature.meaning.width:
+            output = torch.from_numpy(next(iter(self.predict(batches[0]).values())))
+        learner = self._learner(Watch(calls))
+        if isinstance(learner, TorchLearner) and settings["step_fn"] is not None:
+            with contextlib.suppress(Exception), torch.enable_grad():  # it may need a task around it
+                learner.begin(1)
+                learner.own_step(batches[0])
+        elif isinstance(learner, lightning.LightningLearner):
+            with contextlib.suppress(Exception):  # its hooks may count on training having begun
+                learner.try_step(batches[0])
+        else:
+            learner.validate(batches[:1], Figures())
+        self.model.eval()
+        found, place = Evidence(), trial.first_label(self.signature, batch)
+        if output is not None and place is not None:
+            found = evidence.from_calls(calls, output, trial.label_at(batch, place))
+        return dataclasses.replace(found, ignored_label=evidence.ignored_label(calls))
+
+    def check_accumulation(self, whole: Columns, parts: Sequence[Columns]) -> None:
+        if (objective := self._objective(Watch())) is not None:
+            trial.check_accumulation(objective, self.model, self._collate(whole), list(map(self._collate, parts)))

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.optim import Optimizer
 
-from ..base import DEFAULT_RATE, Columns, Evidence, Settings, parameters
+from ..base import Columns, Settings
 from ..figures import Figures
 from ..learner import Learner
-from .adapter import uncompiled
+from . import modes, optimizers
 from .collate import Batch, Collator
-from .rows import sparse_tables
-from .watch import Watch
-
-Objective = Callable[[torch.nn.Module, Batch], torch.Tensor]
-_OWN_RATE = "sparsewire_lr"  # a group's rate before the schedule
+from .losses import Objective
+from .terms import Accumulation, Term, Terms, record
+from .watch import Watch, eager
 
 
 class TorchLearner(Learner):
@@ -30,38 +26,14 @@ class TorchLearner(Learner):
     ) -> None:
         self._module, self._collate, self._objective = module, collate, objective
         self._watch, self._settings = watch, settings
-        self._training = False
+        self._training: bool | None = None
 
     def begin(self, steps: int) -> None:
-        self._made = made = self._make_optimizers()
-        several = list(made.values()) if isinstance(made, Mapping) else made
-        self._optimizers: list[Optimizer] = list(several) if isinstance(several, (list, tuple)) else [made]
-        if not self._optimizers or not all(isinstance(optimizer, Optimizer) for optimizer in self._optimizers):
-            raise ValueError(f"optimizer_fn must return a torch.optim.Optimizer, or several, got {type(made).__name__}")
-        if self._settings["learning_rate"] is not None:
-            self._set_rate(self._settings["learning_rate"])
+        self._made = self._make_optimizers()
+        self._optimizers = optimizers.listed(self._made)
 
     def _make_optimizers(self) -> Any:
-        trainable = [p for p in self._module.parameters() if p.requires_grad]
-        if (make := self._settings["optimizer_fn"]) is None:
-            tables = {id(weight) for weight in sparse_tables(self._module)}
-            if not tables:
-                return torch.optim.AdamW(trainable, DEFAULT_RATE)
-            kinds = (torch.optim.AdamW, False), (torch.optim.SparseAdam, True)
-            groups = [(kind, [p for p in trainable if (id(p) in tables) == sparse]) for kind, sparse in kinds]
-            return [kind(group, DEFAULT_RATE) for kind, group in groups if group]
-        positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        needed = [p for p in parameters(make).values() if p.default is p.empty and p.kind in positional]
-        return make(trainable, uncompiled(self._module)) if len(needed) == 2 else make(trainable)
-
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
-
-    def _set_rate(self, rate: float) -> None:
-        """The highest rate becomes `rate`, and the others keep their ratio to it."""
-        highest = max(float(group["lr"]) for group in self._groups())
-        for group in self._groups():
-            group["lr"] = rate * (float(group["lr"]) / highest if highest else 1)
+        return optimizers.make_optimizers(self._module, self._settings)
 
     def begin_epoch(self, epoch: int, seed: int) -> None:
         torch.manual_seed(seed)
@@ -69,38 +41,48 @@ class TorchLearner(Learner):
     def step(self, parts: Sequence[Columns], progress: float, factor: float | None) -> Any:
         self._set_mode(training=True)
         if factor is not None:
-            for group in self._groups():
-                group["lr"] = factor * group.setdefault(_OWN_RATE, float(group["lr"]))
-        if (step_fn := self._settings["step_fn"]) is None:
-            return self._plain_step(parts)
-        with self._watch.at("step"), self._autocast():
-            return step_fn(self._module, self._made, self._collate(parts[0]))
-
-    def _plain_step(self, parts: Sequence[Columns]) -> torch.Tensor:
+            optimizers.scale_rates(self._optimizers, factor)
+        if self._settings["step_fn"] is not None:
+            return self.own_step(parts[0])
         for optimizer in self._optimizers:
             optimizer.zero_grad()
-        rows, total = sum(len(part[0]) for part in parts), None
-        for batch in map(self._collate, parts):
-            loss = self._backward(batch, batch.size / rows)
-            total = loss if total is None else total + loss
-        self._update()
-        assert total is not None
-        return total
+        loss = self._backward(parts)
+        if (most := self._settings["clip_grad_norm"]) is not None:
+            torch.nn.utils.clip_grad_norm_(self._weights(), most)
+        for optimizer in self._optimizers:
+            optimizer.step()
+        return loss
 
-    def _backward(self, batch: Batch, share: float) -> torch.Tensor:
-        """Adds the gradient of a batch's `share` of the step's loss, and returns that share."""
+    def own_step(self, columns: Columns) -> Any:
+        with self._watch.at("step"), self._autocast():
+            return self._settings["step_fn"](self._module, self._made, self._collate(columns))
+
+    def _weights(self) -> list[torch.Tensor]:
+        return [weight for group in optimizers.groups(self._optimizers) for weight in group["params"]]
+
+    def _backward(self, parts: Sequence[Columns]) -> torch.Tensor | None:
+        """Sets the gradient of all parts' rows as one batch, and returns its loss."""
         assert self._objective is not None
-        with self._autocast():
-            loss = self._objective(self._module, batch)
-        loss = loss if share == 1 else loss * share
+        if len(parts) > 1:
+            accumulation = Accumulation(self._weights())
+            for batch in map(self._collate, parts):
+                accumulation.add(self._terms(batch), batch.size)
+            return accumulation.finish()
+        batch = self._collate(parts[0])
+        if self._objective.may_divide:
+            if not (kept := [term.value for term in self._terms(batch) if not term.divided or term.over(batch.size)]):
+                return None
+            loss = sum(kept[1:], kept[0])
+        else:
+            with self._autocast():
+                loss = self._objective(self._module, batch)
         loss.backward()
         return loss.detach()
 
-    def _update(self) -> None:
-        if (most := self._settings["clip_grad_norm"]) is not None:
-            torch.nn.utils.clip_grad_norm_([p for group in self._groups() for p in group["params"]], most)
-        for optimizer in self._optimizers:
-            optimizer.step()
+    def _terms(self, batch: Batch) -> list[Term]:
+        assert self._objective is not None
+        with self._autocast():
+            return self._objective.terms(self._module, batch)
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         """Without its cache of weights, which a custom step may change between two passes."""
@@ -108,33 +90,30 @@ class TorchLearner(Learner):
             return contextlib.nullcontext()
         return torch.autocast(self._collate.device.type, torch.bfloat16, cache_enabled=False)
 
-    def validate(self, batches: Iterable[Columns], figures: Figures) -> None:
-        for columns in batches:
-            for name, mean in self._score(columns).items():
-                figures.add_mean(name, mean, len(columns[0]))
-
     @torch.no_grad()
-    def _score(self, columns: Columns) -> dict[str, float]:
+    def validate(self, batches: Iterable[Columns], figures: Figures) -> None:
         self._set_mode(training=False)
-        batch = self._collate(columns)
-        if (eval_fn := self._settings["eval_fn"]) is None:
-            return self._evaluate(batch)
-        with self._watch.at("eval"):
-            figures = eval_fn(self._module, batch)
-        if not isinstance(figures, Mapping):
-            figures = {"loss": figures}
-        if figures.get("loss") is None:
-            raise ValueError(f'eval_fn must return the loss, or a dict with "loss" in it, got {figures!r}')
-        return {name: float(value) for name, value in figures.items()}
+        for batch in map(self._collate, batches):
+            for name, terms in self._evaluate(batch).items():
+                record(figures, name, terms, batch.size)
 
-    def _evaluate(self, batch: Batch) -> dict[str, float]:
+    def _evaluate(self, batch: Batch) -> dict[str, list[Term]]:
+        if (eval_fn := self._settings["eval_fn"]) is not None:
+            return evaluate(eval_fn, self._module, batch, self._watch)
         assert self._objective is not None
-        return {"loss": float(self._objective(self._module, batch))}
+        return {"loss": self._objective.terms(self._module, batch, validating=True)}
 
     def _set_mode(self, *, training: bool) -> None:
         if training != self._training:
-            self._module.train(training)
+            modes.set_mode(self._module, training)
             self._training = training
 
-    def evidence(self) -> Evidence:
-        return self._watch.evidence()
+
+def evaluate(eval_fn: Any, module: torch.nn.Module, batch: Batch, watch: Watch) -> dict[str, list[Term]]:
+    with eager(), Terms() as terms, watch.at("eval"):
+        found = eval_fn(module, batch)
+    if not isinstance(found, Mapping):
+        found = {"loss": found}
+    if found.get("loss") is None:
+        raise ValueError(f'eval_fn must return the loss, or a dict with "loss" in it, got {found!r}')
+    return {name: terms.of(value) for name, value in found.items()}

@@ -8,14 +8,6 @@ from typing import Any
 
 import torch
 
-from ..meaning import Form
-
-#: Autograd's names for the operations that leave values as they are, or nearly.
-_NEUTRAL = (
-    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "ToCopy", "Alias"),
-    *("Permute", "Transpose", "TBackward", "Clamp", "Expand", "Cat", "Stack", "Mean"),
-)
-
 
 def tensors(output: Any) -> dict[str, torch.Tensor]:
     """Returns the tensors of a tuple, a dict or a dataclass in order, but `logits` first and without `loss`."""
@@ -51,21 +43,3 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
         items = vars(value).items()
     for key, item in items:
         yield from _leaves(item, f"{path}.{key}" if path else str(key))
-
-
-def form(node: Any) -> Form:
-    """Follows an output's `grad_fn` back, so a sigmoid is found whether it is a layer or a call in `forward`."""
-    name = type(node).__name__
-    if name.startswith(("SigmoidBackward", "SoftmaxBackward", "HardsigmoidBackward")):
-        return "probabilities"
-    if name.startswith(("LogSigmoidBackward", "LogSoftmaxBackward")):
-        return "logarithms"
-    if not name.startswith((*_NEUTRAL, "LogBackward", "ExpBackward")):
-        return "logits"
-    forms = {form(earlier) for earlier, _ in node.next_functions}
-    before = forms.pop() if len(forms) == 1 else "logits"
-    if name.startswith("LogBackward"):
-        return "logarithms" if before == "probabilities" else "logits"
-    if name.startswith("ExpBackward"):
-        return "probabilities" if before == "logarithms" else "logits"
-    return before

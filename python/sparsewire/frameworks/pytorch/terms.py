@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from ..figures import Figures
+
 _T: Any = torch.Tensor
 _MEANS, _SUMS = {torch.mean, _T.mean}, {torch.sum, _T.sum, torch.dot, _T.dot}
 _ADDS = {torch.add, _T.add, _T.add_, _T.__add__, _T.__radd__, _T.__iadd__}
@@ -17,6 +19,7 @@ _PRODUCTS = {torch.mul, _T.mul, _T.mul_, _T.__mul__, _T.__rmul__, _T.__imul__}
 _QUOTIENTS = {torch.div, torch.true_divide, _T.div, _T.div_, _T.__truediv__, _T.__itruediv__}
 _NEGATIONS = {torch.neg, _T.neg, _T.__neg__}
 _COPIES = {_T.float, _T.double, _T.to, _T.cpu, _T.clone, _T.detach, _T.squeeze, *_MEANS, *_SUMS}
+_CLAMPS = {torch.clamp, torch.clamp_min, _T.clamp, _T.clamp_min, _T.clip}
 _OVER_CLASSES = {F.cross_entropy, F.nll_loss}
 
 
@@ -32,15 +35,22 @@ class Term:
     divided: bool = False
 
     def over(self, rows: int) -> float:
-        return float(rows) if self.count is None else self.count()
+        return 1.0 if self.summed else float(rows) if self.count is None else self.count()
 
 
-def counted(output: torch.Tensor, label: torch.Tensor, weight: Any, ignored: int) -> torch.Tensor:
-    """Returns what each label adds to the divisor of PyTorch's losses over classes."""
-    if label.is_floating_point():  # the shares of all classes
-        return torch.ones_like(output.select(min(1, output.ndim - 1), 0))
+def counted(label: torch.Tensor, weight: Any, ignored: int) -> torch.Tensor:
+    """Returns what each class label adds to the divisor of PyTorch's losses."""
     kept = label != ignored
     return kept if weight is None else weight[label * kept] * kept
+
+
+def record(figures: Figures, name: str, terms: list[Term], rows: int) -> None:
+    """Adds a batch's value, so that the figure is what one batch of all rows would give."""
+    if terms[0].summed:
+        figures.add(name, float(terms[0].value), "sum")
+        return
+    for place, term in enumerate(terms):
+        figures.add_mean(name, float(term.value), term.over(rows), place)
 
 
 class Terms(torch.overrides.TorchFunctionMode):
@@ -49,17 +59,20 @@ class Terms(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._known: dict[int, tuple[torch.Tensor, list[Term]]] = {}  # holding a tensor keeps its id from others
+        self._unclamped: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # counts that are kept from being 0
+
+    def __enter__(self) -> Terms:
+        super().__enter__()
+        return self
 
     def of(self, value: Any) -> list[Term]:
-        """The terms add up to `value`. Those that count rows come as one, the last."""
-        terms = self._of(value)
-        rest = [term.value for term in terms if term.count is None]
-        return [term for term in terms if term.count] + ([Term(sum(rest[1:], rest[0]))] if rest else [])
+        """The terms add up to `value`. Those that count rows come as one, the last.
 
-    def note(self, value: torch.Tensor, terms: list[Term]) -> torch.Tensor:
-        """Says what a number is made of, where that cannot be seen."""
-        self._known[id(value)] = value, terms
-        return value
+        A sum beside means is taken for a penalty on the weights, which is the same in every batch.
+        """
+        terms = self._of(value)
+        rest, summed = [term.value for term in terms if term.count is None], all(term.summed for term in terms)
+        return [term for term in terms if term.count] + ([Term(sum(rest[1:], rest[0]), None, summed)] if rest else [])
 
     def _of(self, value: Any) -> list[Term]:
         return self._known[id(value)][1] if id(value) in self._known else [Term(torch.as_tensor(value).clone())]
@@ -71,9 +84,11 @@ class Terms(torch.overrides.TorchFunctionMode):
         # First, because the operation may change its argument in place.
         terms = self._arithmetic(func, args) if not kwargs and any(id(a) in self._known for a in args) else None
         result = func(*args, **kwargs)
+        if func in _CLAMPS and result.ndim == 0:
+            self._unclamped[id(result)] = result, args[0]
         if isinstance(result, torch.Tensor) and result.ndim == 0 and result.is_floating_point():
             if terms := terms or _reduction(func, args, kwargs, result):
-                self.note(result, terms)
+                self._known[id(result)] = result, terms
             elif args and result is args[0]:
                 self._known.pop(id(result), None)
         return result
@@ -94,7 +109,8 @@ class Terms(torch.overrides.TorchFunctionMode):
         if func in _QUOTIENTS and id(args[0]) in self._known:
             terms, divisor = self._of(args[0]), args[1]
             if all(term.summed for term in terms) and not getattr(divisor, "requires_grad", False):
-                return [Term(args[0] / divisor, lambda: float(divisor), divided=True)]
+                count = self._unclamped.get(id(divisor), [divisor])[-1]
+                return [Term(args[0] / divisor, lambda: float(count), divided=True)]
             return None if id(divisor) in self._known else _scaled(terms, 1 / divisor)
         return None
 
@@ -112,7 +128,7 @@ def _reduction(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], resu
             size = args[0].numel() // args[0].shape[min(1, args[0].ndim - 1)]
             return [Term(result.clone(), lambda: size)]
         label = args[1]
-        return [Term(result.clone(), lambda: float(counted(label, label, weight, ignored).sum()))]
+        return [Term(result.clone(), lambda: float(counted(label, weight, ignored).sum()))]
     if func in _MEANS or (kwargs.get("reduction") == "mean" and isinstance(args[0], torch.Tensor)):
         size = args[0].numel()
         return [Term(result.clone(), lambda: size)]
@@ -137,7 +153,7 @@ class Accumulation:
             if not (count := term.over(rows)):
                 continue
             self._totals[place] += term.value.detach() * count
-            self._counts[place] += count
+            self._counts[place] = 1.0 if term.summed else self._counts[place] + count
             if term.value.requires_grad:
                 for weight, gradient in zip(self._weights, self._gradients[place], strict=True):
                     weight.grad = gradient

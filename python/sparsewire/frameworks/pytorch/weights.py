@@ -12,9 +12,12 @@ from typing import Any
 import torch
 
 from ...core.tensors import OPAQUE
-from . import extra_state
+from ..base import Moved, old_rows
+from . import attributes, building, extra_state
 
+WEIGHTS, ATTRIBUTES = "weights.safetensors", "attributes.safetensors"  # the files of a saved model
 _EXTRA = "sparsewire.extra_state"  # in a safetensors file's metadata
+_TRIAL_BUILDS = 2
 _CHECKSUM = "sparsewire.sha256"  # in a checkpoint
 
 
@@ -34,25 +37,50 @@ def _joined(tensors: Mapping[str, torch.Tensor], texts: Mapping[str, str]) -> di
     return {**tensors, **{name: extra_state.loads(text) for name, text in texts.items()}}
 
 
+def _split_attributes(module: torch.nn.Module) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    found = attributes.read(module)
+    tensors = {name: v.detach() for name, v in found.items() if isinstance(v, torch.Tensor)}
+    return tensors, {name: extra_state.dumps(value) for name, value in found.items() if name not in tensors}
+
+
 def write_for_executors(module: torch.nn.Module, path: Path) -> None:
     with path.open("wb") as file:  # given a path, PyTorch would write its name into the file
-        torch.save(_split(module), file)
+        torch.save((_split(module), _split_attributes(module)), file)
 
 
 def read_on_executor(module: torch.nn.Module, path: Path) -> None:
-    _assign_all(module, _joined(*torch.load(path, map_location="cpu", weights_only=True)))
+    state, others = torch.load(path, map_location="cpu", weights_only=True)
+    _assign_all(module, _joined(*state))
+    attributes.write(module, _joined(*others))
 
 
 def save(module: torch.nn.Module, path: Path) -> None:
+    """The state dict has a file to itself, so that it loads into a plain module."""
     import safetensors.torch  # which executors need not have
 
     tensors, texts = _split(module)
     holder: Any = SimpleNamespace(state_dict=lambda: tensors)
     safetensors.torch.save_model(holder, str(path), {_EXTRA: json.dumps(texts)} if texts else None)
+    tensors, texts = _split_attributes(module)
+    if tensors or texts:
+        own = {name: tensor.to_dense().contiguous().clone() for name, tensor in tensors.items()}
+        safetensors.torch.save_file(own, path.with_name(ATTRIBUTES), {_EXTRA: json.dumps(texts)})
 
 
 def load(module: torch.nn.Module, path: Path) -> None:
     _assign_all(module, _read_safetensors(path))
+    attributes.write(module, _in_layouts(_attributes_beside(path), attributes.read(module)))
+
+
+def _attributes_beside(path: Path) -> dict[str, Any]:
+    ours = path.name == WEIGHTS and path.with_name(ATTRIBUTES).exists()
+    return _read_safetensors(path.with_name(ATTRIBUTES)) if ours else {}
+
+
+def _in_layouts(values: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """The file holds dense tensors alone."""
+    layouts = {name: v.layout for name, v in own.items() if isinstance(v, torch.Tensor) and not _is_dense(v)}
+    return {name: v.to_sparse(layout=layouts[name]) if name in layouts else v for name, v in values.items()}
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
@@ -63,7 +91,7 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
         return _joined(tensors, json.loads((file.metadata() or {}).get(_EXTRA, "{}")))
 
 
-def start_from(module: torch.nn.Module, source: Any) -> None:
+def start_from(module: torch.nn.Module, source: Any, moved: Moved) -> None:
     if isinstance(source, Path):
         try:
             is_safetensors = source.suffix == ".safetensors"
@@ -73,11 +101,15 @@ def start_from(module: torch.nn.Module, source: Any) -> None:
         if not isinstance(state, Mapping):
             raise ValueError(f"init_from: {source.name} holds a {type(state).__name__}, not a state dict")
         state = next((state[key] for key in ("state_dict", "model_state_dict") if key in state), state)
+        others = _attributes_beside(source)
     elif isinstance(source, torch.nn.Module):
-        state = source.state_dict()
+        state, others = source.state_dict(), attributes.read(source)
     else:
         raise ValueError(f"init_from must hold a torch.nn.Module, got a {type(source).__name__}")
-    missing, unused = _assign(module, state, "init_from")
+    own, state = attributes.read(module), {_plain_name(name): value for name, value in state.items()}
+    others |= {name: state.pop(name) for name in list(state) if name in own}  # as `sparsewire export` writes them
+    attributes.write(module, _learnt_with(module, _in_layouts(others, own), own))
+    missing, unused = _assign(module, _with_tables(module, state, moved), "init_from")
     if len(unused) == len(state):
         raise ValueError(f"init_from has none of the model's tensors: it has {_some(unused)}, not {_some(missing)}")
     if missing or unused:
@@ -86,7 +118,44 @@ def start_from(module: torch.nn.Module, source: Any) -> None:
         warnings.warn(f"init_from {', and '.join(parts)}", stacklevel=1)
 
 
+def _learnt_with(module: torch.nn.Module, given: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Picks the attributes that belong to the weights: arrays, and what is random.
+
+    Any other number is a setting, such as a rate or a table's size, which `model_fn` may have changed on purpose.
+    """
+    differing = {name: value for name, value in given.items() if name in own and not attributes.same(own[name], value)}
+    arrays = {name: differing.pop(name) for name, value in list(differing.items()) if hasattr(value, "shape")}
+    taken = {name: value for name, value in arrays.items() if value.shape == getattr(own[name], "shape", None)}
+    variants = building.variants(module, _TRIAL_BUILDS)
+    while differing and (variant := next(variants, None)) is not None:
+        drawn = attributes.read(variant)
+        taken |= {
+            name: differing.pop(name) for name in list(differing) if not attributes.same(own[name], drawn.get(name))
+        }
+    return taken
+
+
+def _with_tables(module: torch.nn.Module, state: dict[str, Any], moved: Moved) -> dict[str, Any]:
+    """Puts each old row of a table where its id now is. The other rows stay as they were built."""
+    kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
+    tables = {id(part.weight): part.padding_idx for part in module.modules() if isinstance(part, kinds)}
+    places = {id(p): moved[name] for name, p in module.named_parameters() if name in moved}
+    for name, table in module.named_parameters(remove_duplicate=False):  # a tied layer has the table under its own name
+        old = state.get(name := _plain_name(name))
+        if id(table) not in tables or old is None or old.shape[1:] != table.shape[1:]:
+            continue
+        if id(table) in places or len(old) < len(table):
+            rows = torch.as_tensor(old_rows(len(table), len(old), places.get(id(table)), tables[id(table)]))
+            state[name] = torch.where(rows[:, None] < 0, table.detach(), old.cpu()[rows.clamp_min(0)].to(table.dtype))
+    return state
+
+
 def _assign_all(module: torch.nn.Module, state: Mapping[str, Any]) -> None:
+    """The weights keep the type that they were saved in."""
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        given = state.get(_plain_name(name))
+        if isinstance(given, torch.Tensor) and given.is_floating_point() and given.dtype != tensor.dtype:
+            tensor.data = tensor.data.to(given.dtype)
     missing, unused = _assign(module, state, "the weights")
     if missing or unused:
         raise RuntimeError(f"model_fn builds another model than the weights are of: see {_some(missing + unused)}")

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...frameworks.base import Source
+from ...frameworks.decoding import ToTrainOn
 from . import padding, vectors
 from .cache import RowCache
 from .rows import to_numpy
@@ -44,8 +45,11 @@ class RowStream:
     The order depends on the seed alone, so batches may change size and a retried task goes on with the next row.
     """
 
-    def __init__(self, cache: RowCache, sources: Sequence[Source], seed: Sequence[int], start: int = 0) -> None:
+    def __init__(
+        self, cache: RowCache, sources: Sequence[Source], seed: Sequence[int], start: int = 0, *, training: bool = False
+    ) -> None:
         self._rows, self._position, self._sources = cache.rows, start, sources
+        self._to_decode = training and any(source.decoded for source in sources)
         self._windows = self._read(cache, sources, seed)
         self._columns: list[Any] = []
         self._order = np.empty(0, np.int64)
@@ -66,7 +70,8 @@ class RowStream:
             parts.append(_pick(self._columns, rows))
             size, self._position = size - len(rows), self._position + len(rows)
         picked = parts[0] if len(parts) == 1 else map(_join, zip(*parts, strict=True))
-        return list(map(_to_batch, picked, self._sources))
+        batch = list(map(_to_batch, picked, self._sources))
+        return [ToTrainOn(c) if isinstance(c, list) else c for c in batch] if self._to_decode else batch
 
     def _read(self, cache: RowCache, sources: Sequence[Source], seed: Sequence[int]) -> Iterator[tuple[list[Any], Any]]:
         first, skip = divmod(self._position, self._rows)

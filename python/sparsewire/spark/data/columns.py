@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from ...core.errors import DataError
-from ...frameworks.base import Role, Source
+from ...frameworks.signature import Role, Source
 
 #: A setting of stages whose framework decodes images itself, and takes numbers that are stored as text.
 AS_STORED = "as_stored"
@@ -88,6 +88,11 @@ def _field(struct: T.StructType, setting: str, name: str) -> T.StructField | Non
     if len(matches) > 1:
         raise DataError(f'column "{name}" ({setting}) is ambiguous: the DataFrame has {len(matches)} of that name')
     return matches[0] if matches else None
+
+
+def metadata_of(df: DataFrame, name: str) -> Mapping[str, Any]:
+    """A field within a struct has none."""
+    return next((field.metadata for field in df.schema if field.name == name), {})
 
 
 def listed(names: str | list[Any] | None) -> list[Any]:

@@ -4,41 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...core.errors import DataError
-from ...frameworks.base import Evidence
-from ...frameworks.meaning import Meaning, Task
+from ...frameworks.base import Facts, Source
+from ...frameworks.meaning import Meaning
+from ...frameworks.signature import Signature
 
 
 @dataclass(frozen=True)
-class LabelFacts:
-    """Of the rows seen so far. `|` joins those of two sets of rows."""
+class Label(Facts):
+    """What the first output is compared with: one column, or several side by side."""
 
     name: str
-    low: float = math.inf
-    high: float = -math.inf
-    whole: bool = True
-    width: int = 0  # values in a row
-
-    @classmethod
-    def of(cls, name: str, column: pa.Array) -> LabelFacts:
-        rows = len(column)
-        while pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
-            column = column.flatten()
-        if not len(values := column.to_numpy(zero_copy_only=False).astype(np.float64)):
-            return cls(name)
-        return cls(name, float(values.min()), float(values.max()), not (values % 1).any(), len(values) // rows)
-
-    def __or__(self, other: LabelFacts) -> LabelFacts:
-        low, high = min(self.low, other.low), max(self.high, other.high)
-        return LabelFacts(self.name, low, high, self.whole and other.whole, max(self.width, other.width))
+    width: int  # values in a row
+    padded: bool
 
     def within(self, low: float, high: float) -> bool:
         return low <= self.low and self.high <= high
@@ -52,17 +37,33 @@ def places_for(output: str, meaning: Meaning, names: Sequence[str], widths: Sequ
     return list(range(len(names) if side_by_side else min(1, len(names))))
 
 
-def joined(facts: Sequence[LabelFacts]) -> LabelFacts:
-    whole = facts[0]
-    for other in facts[1:]:
-        whole = dataclasses.replace(
-            whole | other, name=f'{whole.name}", "{other.name}', width=whole.width + other.width
-        )
-    return whole
+def of_output(signature: Signature, facts: Mapping[int, Facts]) -> Label | None:
+    given = [(s, facts.get(i, Facts(0, 0, True))) for i, s in enumerate(signature.sources) if s.role == "label"]
+    widths = [source.padding.longest if source.padding else math.prod(source.shape or ()) for source, _ in given]
+    places = places_for(signature.output, signature.meaning, [source.name for source, _ in given], widths)
+    if not places:
+        return None
+    sources, own = zip(*(given[place] for place in places), strict=True)
+    values = min(f.low for f in own), max(f.high for f in own), all(f.whole for f in own)
+    name, width = '", "'.join(source.name for source in sources), sum(widths[place] for place in places)
+    return Label(*values, name, width, any(source.padding for source in sources))
 
 
-def check(meaning: Meaning, label: LabelFacts, *, task_loss: bool) -> None:
+def texts_of_output(signature: Signature) -> Source | None:
+    """Returns the label column of the first output, if that holds text."""
+    given = signature.of("label")
+    named = [source for source in given if source.name == signature.output] or given
+    return named[0] if named and named[0].classes is not None else None
+
+
+def check(meaning: Meaning, label: Label, ignored: int | None, *, task_loss: bool) -> None:
     """Refuses labels that the user's `task` cannot have. Most losses would train on them without complaint."""
+    if ignored is not None and ignored in (label.low, label.high) and not 0 <= ignored < meaning.width:
+        label = dataclasses.replace(label, **{"low" if ignored < 0 else "high": 0.0})  # type: ignore[arg-type]
+    if label.padded:
+        raise DataError(
+            f'column "{label.name}" has arrays of differing lengths, which task="{meaning.task}" cannot take'
+        )
     classes = meaning.listed or (meaning.task == "multiclass" and label.width == 1)
     if classes and not (label.whole and label.within(0, meaning.width - 1)):
         wrong = "a fraction" if not label.whole else f"the label {label.low if label.low < 0 else label.high:g}"
@@ -93,36 +94,3 @@ def multi_hot(rows: Sequence[Sequence[float]], width: int) -> NDArray[Any]:
     for marked, row in zip(marks, rows, strict=True):
         marked[np.asarray(row, np.intp)] = 1
     return marks
-
-
-def infer(meaning: Meaning, evidence: Evidence, label: LabelFacts | None) -> tuple[Meaning, str]:
-    """Completes a meaning from the loss and the labels. Also returns any doubt that the user should hear of."""
-    form = "probabilities" if evidence.probabilities else meaning.form
-    task, doubt = (meaning.task, "") if meaning.task else _task(meaning.width, evidence, label)
-    return dataclasses.replace(meaning, task=task, form=form), doubt
-
-
-def _task(width: int, evidence: Evidence, label: LabelFacts | None) -> tuple[Task | None, str]:
-    if not width:
-        return None, ""
-    if evidence.task == "binary" and width > 1:
-        return "multilabel", ""
-    if evidence.task in ("binary", "multiclass"):
-        odd = width == 1 and label is not None and not label.within(0, 1)
-        return "binary" if width == 1 else "multiclass", "the loss is binary, but the labels are not 0 and 1" * odd
-    if label is None:
-        return evidence.task, ""
-    if evidence.task is None and width > 1 and label.width == 1 and label.whole and label.within(0, width - 1):
-        return "multiclass", ""
-    two_values = label.whole and label.within(-1, 1)
-    if evidence.task is None and two_values:
-        shown = "the output as it is" if width == 1 else "the place of the largest output"
-        return (
-            None,
-            f"the loss does not show whether the model classifies or estimates a number, so the prediction is {shown}",
-        )
-    several = width > 1 and not two_values
-    return (
-        "regression",
-        f"the model estimates {width} numbers, so the prediction is only the place of the largest" * several,
-    )

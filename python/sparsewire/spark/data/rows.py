@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,14 +19,14 @@ from . import vectors
 class RowChecker:
     """Finds the rows of one column that a model cannot take.
 
-    A row's shape is the given one or else, at each level of nesting, the commonest length in the first batch. The
-    first row would be a poor guide: it may be the bad one.
+    A row's shape is the source's. At any level of nesting where that says nothing, it is the commonest length in the
+    first batch: the first row would be a poor guide, since it may be the bad one.
     """
 
-    def __init__(self, source: Source, shape: Sequence[int] | None = None) -> None:
+    def __init__(self, source: Source, *, trained: bool = False) -> None:
         self.source = source
-        self.shape = [source.padding.longest, *source.padding.inner] if source.padding else list(shape or [])
-        self._others = "other rows have" if shape is None else "the model was trained on"
+        self.shape = [source.padding.longest, *source.padding.inner] if source.padding else list(source.shape or [])
+        self._others = "the model was trained on" if trained and source.shape else "other rows have"
 
     def faults(self, column: pa.Array) -> Iterator[tuple[NDArray[np.intp], str]]:
         """Yields the rows that have each kind of fault, and a description of the first."""
@@ -43,6 +44,9 @@ class RowChecker:
                 yield from self._ragged(rows, lengths if widths is None else widths, depth)
             rows, column = np.repeat(rows, lengths), column.flatten()
 
+        padding = self.source.padding
+        if padding and padding.reserved and (taken := _numpy(column) == padding.value).any():
+            yield rows[taken], f"a row has the id {padding.value}, which training did not see and used for padding"
         if not (pa.types.is_floating(column.type) or self.source.role == "weight"):
             return
         values = _numpy(column.fill_null(0))
@@ -69,11 +73,21 @@ def good_rows(columns: Sequence[pa.Array], checkers: Sequence[RowChecker], *, sk
     """Returns which rows can be used. Unless `skip` is set, any other raises DataError."""
     good = np.ones(len(columns[0]), bool)
     for column, checker in zip(columns, checkers, strict=True):
-        for rows, fault in checker.faults(column):
+        for rows, fault in itertools.chain(checker.faults(column), _unequal(column, checker.source, columns, checkers)):
             if not skip:
                 raise DataError(f'column "{checker.source.name}": {fault}; mend it, or set on_bad_rows="skip"')
             good[rows] = False
     return good
+
+
+def _unequal(
+    column: pa.Array, source: Source, columns: Sequence[pa.Array], checkers: Sequence[RowChecker]
+) -> Iterator[tuple[NDArray[np.intp], str]]:
+    """Padding would hide that a row's mask or labels do not go with its ids."""
+    if source.padding and (other := source.padding.follows) is not None:
+        ours, theirs = (_numpy(pc.list_value_length(c).fill_null(0)) for c in (column, columns[other]))
+        if len(rows := np.flatnonzero(ours != theirs)):
+            yield rows, f'a row has {ours[rows[0]]} values, and {theirs[rows[0]]} in "{checkers[other].source.name}"'
 
 
 def to_numpy(column: pa.Array) -> NDArray[Any]:

@@ -4,112 +4,152 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import sys
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from ...core import messages
 from ...core.agent import Agent
-from ...core.errors import HostLostError
+from ...core.errors import HostLostError, SparsewireError, WorkerError
 from ...core.job import Job
 from ...core.settings import JOB_SETTINGS, request
 from ...core.summary import Summary
 from ...core.tensors import adapt
-from ...frameworks.base import Framework, Settings
-from ..cluster import functions, shipping
+from ...frameworks.base import Framework, Moved, Settings
+from ...frameworks.signature import Signature
+from ..cluster import functions, parcels, shipping
 from ..cluster.hosting import HostedJob
+from ..cluster.query import Query
 from ..cluster.session import session_of
-from ..data import classes, padding, partitions, selection
-from . import arranging, driver, ending, metrics, resuming, scoring
+from ..data import partitions, selection
+from . import arranging, driver, ending, metrics, normalizing, numbering, resuming, scoring, settling
 from .callbacks import Callbacks
 from .losses import MOST_LOSSES
-from .outcome import Outcome, conclude
-from .recipe import Recipe, send_weights
-from .trainee import Findings
+from .outcome import conclude
+from .recipe import Recipe
+from .trainee import Counts
 from .training import Plan
 
 
+@dataclass(frozen=True)
+class Start:
+    """What `init_from` holds."""
+
+    #: The framework's own model, or the Path of a local file.
+    weights: Any
+    #: The texts of the classes that it has learnt, which stay first.
+    classes: Sequence[str] = ()
+    numbering: numbering.Numbering = dataclasses.field(default_factory=dict)
+
+
 class Fit:
-    """Constructing it checks all that can be checked without a task."""
+    """Constructing it checks all that can be checked without reading a row."""
 
     def __init__(self, framework: type[Framework], df: DataFrame, settings: Settings) -> None:
-        self._framework, self._settings, self._session = framework, settings, session_of(df.sparkSession)
+        self._framework, self._session = framework, session_of(df.sparkSession)
         self._job_settings = {name: settings[name] for name in JOB_SETTINGS}
         self._job_settings["batch_size"] *= settings["accumulate"]  # the rows of one step
         #: The task slots that shards take.
         self._hosted = (settings["shards"] or 1) if settings["shards_on"] == "executors" else 0
         self._seconds = self._check([], "")["timeout"]
         self._session.check_reach(settings)
-        self._recipe = Recipe.of(framework, settings, [])
+        recipe = Recipe.of(framework, settings, Signature([]))
         #: Built from the pickle, as the workers do, so that a model which model_fn has captured is not changed.
-        self.model = functions.build(framework, functions.unpack(self._recipe.settings)["model_fn"], settings["seed"])
+        self.model = functions.build(framework, functions.unpack(recipe.settings)["model_fn"], settings["seed"])
+        framework.check(settings, self.model)
+        self.own_figures = settings["validation"] is not None and framework.has_own_figures(settings, self.model)
+        self._settings, packed = settings, recipe.settings | functions.pack({"own_figures": self.own_figures})
+        self._metrics = metrics.prepared(settings, framework)
         sources, self._rows = selection.select(df, settings, text=framework.takes_text(self.model))
-        self._recipe = dataclasses.replace(self._recipe, sources=sources)
-        self._classes: Sequence[str] = ()  # that the initial weights have learnt
+        mark = sources.pop() if sources[-1].role == "validation" else None
+        signature = Signature(sources, settings["seed"], df.sparkSession.conf.get("spark.sql.session.timeZone"))
+        self._recipe = Recipe(framework, packed, signature, mark)
+        self.numbering = numbering.of(df, sources)
+        #: The weights that executors were sent last. Holding it spares `transform` from sending them again.
+        self.parcel: parcels.Parcel | None = None
         self._shipped = self._lost_hosts = 0
         self._starts: list[int] = []  # the steps that each of its jobs went on from
+
+    @property
+    def signature(self) -> Signature:
+        return self._recipe.signature
 
     def _check(self, layout: list[dict[str, Any]], tables: str) -> messages.Checked:
         with Agent() as agent:
             return agent.call(messages.Check(request(self._job_settings) | {"tables": tables}, layout))
 
-    def start_from(self, source: Any, learnt: Sequence[str]) -> None:
-        """Replaces the initial weights by those of a model, or of the file at a Path. Its classes stay first."""
-        self._classes = learnt
-        adapt(self.model)  # notes which buffers start infinite, before they are overwritten
-        self._framework.start_from(self.model, source)
-        self._recipe = self._with_weights()
+    def _send_weights(self) -> None:
+        self.parcel = parcels.send(self._session, functools.partial(self._framework.write_weights, self.model))
+        self._shipped += self.parcel.size
+        self._recipe = dataclasses.replace(self._recipe, weights=self.parcel.address)
 
-    def _with_weights(self) -> Recipe:
-        file = send_weights(self._framework, self.model, self._session)
-        self._shipped += file.stat().st_size
-        return dataclasses.replace(self._recipe, weights=file.name)
-
-    def run(self, callbacks: Callbacks) -> Outcome:
-        """Trains, and loads the result into `model`."""
+    def run(self, start: Start | None, check: Callable[[Signature], None], callbacks: Callbacks) -> Summary:
+        """Trains, and loads the result into `model`. Before that, `check` may refuse the signature."""
         settings, session = self._settings, self._session
-        package = shipping.prepare(session, self._framework.PACKAGES, settings["timeout"])
-        if not (self._recipe.weights or self._framework.builds_alike(self.model)):
-            self._recipe = self._with_weights()
+        self._package = package = shipping.prepare(session, self._framework.PACKAGES, settings["timeout"])
         slots = session.most_slots()
         if slots is not None and (slots := slots - self._hosted) < 1:
             raise ValueError(f"{self._hosted} shards on executors would take all {slots + self._hosted} task slots")
         with contextlib.ExitStack() as stack:
-            adapter = adapt(self.model)
+            adapter = adapt(self.model)  # also notes which buffers start infinite, before `start` overwrites them
             usual = self._check(adapter.layout, adapter.tables)
             arrangement = stack.enter_context(
                 arranging.arranged(session, self._rows, self._recipe.sources, settings, usual, slots, self._say)
             )
             layout = arrangement.layout
             self._job_settings |= arrangement.job_settings
-            self._survey(arrangement.rows)
+            self._settle(arrangement.rows, start, check)
             if settings["checkpoint_dir"]:
                 self._job_settings |= resuming.identity(settings, self._recipe.sources, arrangement.rows, self.model)
             elif self._hosted:  # a shard's state is lost with its executor
                 self._job_settings["checkpoint_dir"] = stack.enter_context(tempfile.TemporaryDirectory())
             wait_for = slots or max(1, session.slots() - self._hosted)
-            outcome = conclude(*self._train(package, layout, wait_for, callbacks), self._recipe.sources, settings)
-            summary = self._validated(outcome, package, layout) if outcome.validation_rows else outcome.summary
-        summary = dataclasses.replace(summary, shipped_bytes=self._shipped, package_bytes=package.archive_bytes)
-        return dataclasses.replace(outcome, summary=summary)
+            summary, counts = self._train(package, layout, wait_for, callbacks)
+            summary, self.parcel = conclude(summary, counts, self._recipe.sources, settings), None
+            if any(count.validation for count in counts):
+                summary = self._validated(summary, layout)
+        return dataclasses.replace(summary, shipped_bytes=self._shipped, package_bytes=package.archive_bytes)
 
-    def _survey(self, rows: DataFrame) -> None:
-        """Settles what all workers must agree on: the classes, the form of a multilabel row, and the padding."""
-        task = self._settings["task"]
-        sources = classes.survey(self._recipe.sources, rows, task, self._classes)
-        if task == "multilabel":
-            sources = classes.with_listed_labels(sources, rows)
-        if self._framework.takes_sequences(self.model):
-            sources = padding.survey(sources, rows, skip=self._settings["on_bad_rows"] == "skip")
-        self._recipe = dataclasses.replace(self._recipe, sources=sources)
+    def _settle(self, rows: DataFrame, start: Start | None, check: Callable[[Signature], None]) -> None:
+        """Settles the signature and the initial weights."""
+        in_task = functools.partial(
+            self._run, "sparsewire_trial", self._seconds, rows.sparkSession.range(1, numPartitions=1)
+        )
+        # Rows of tables can be moved only once the signature says which ids reach them.
+        late = start is not None and numbering.differs(start.numbering, self.numbering)
+        if start and not late:
+            self._start_from(start, {})
+        learnt = start.classes if start else ()
+        signature, alike = settling.settle(self._recipe, self.model, rows, self._settings, learnt, in_task)
+        self._recipe = dataclasses.replace(self._recipe, signature=signature)
+        metrics.check_task(self._metrics, signature.meaning.task)
+        check(signature)
+        if start and late:
+            self._start_from(start, numbering.moved(signature, start.numbering, self.numbering))
+        elif not (start or alike):
+            self._send_weights()
+
+    def _start_from(self, start: Start, moved: Moved) -> None:
+        self._framework.start_from(self.model, start.weights, moved)
+        self._send_weights()
+
+    def _run(self, name: str, seconds: float, rows: DataFrame, function: Callable[[Any], Iterator[Any]]) -> list[bytes]:
+        with Query(self._session, rows.mapInArrow(self._package.task(name, function), "result binary")) as query:
+            if not query.wait(seconds):
+                raise SparsewireError(
+                    f"Spark did not finish {name} in {seconds:.0f} s: check its queue, or raise timeout"
+                )
+            return [bytes(row.result) for row in query.rows(WorkerError)]
 
     def _train(
         self, package: shipping.ExecutorPackage, layout: partitions.Layout, wait_for: int, callbacks: Callbacks
-    ) -> tuple[Summary, list[Findings]]:
+    ) -> tuple[Summary, list[Counts]]:
         while True:
             try:
                 return self._run_job(package, layout, wait_for, callbacks)
@@ -121,7 +161,7 @@ class Fit:
 
     def _run_job(
         self, package: shipping.ExecutorPackage, layout: partitions.Layout, wait_for: int, callbacks: Callbacks
-    ) -> tuple[Summary, list[Findings]]:
+    ) -> tuple[Summary, list[Counts]]:
         settings, session, folder = self._settings, self._session, self._job_settings["checkpoint_dir"]
         with (
             HostedJob(session, package, self.model, layout.workers, **self._job_settings)
@@ -139,8 +179,20 @@ class Fit:
             summary = job.summary
             summary = dataclasses.replace(summary, shuffle_bytes=shuffled, restarts=summary.restarts + self._lost_hosts)
             resuming.warn_if_finished(job, summary, settings)
-            ending.pull(job, self.model, summary, patience=settings["patience"] is not None)
+            before = self._framework.statistics(self.model)
+            ending.pull(job, self.model, summary, patience=(patience := settings["patience"] is not None))
+            names = normalizing.changed(before, self._framework.statistics(self.model))
+            if names and layout.workers > 1 and self.signature.meaning.width:
+                self._normalize(names, layout, sum(counts.training for counts in found), summary.seconds)
+            if settings["checkpoint_dir"] and summary.steps > job.resumed_steps:
+                ending.keep_result(job, self.model, summary, patience=patience)
         return summary, found
+
+    def _normalize(self, names: list[str], layout: partitions.Layout, rows: int, seconds: float) -> None:
+        run = functools.partial(self._run, "sparsewire_statistics", self._seconds + seconds)
+        self._send_weights()
+        training, size = selection.for_training(layout.rows), self._settings["batch_size"]
+        self._framework.set_statistics(self.model, normalizing.measure(run, training, rows, size, self._recipe, names))
 
     def _samples_each(self, job: Job, workers: int) -> int | None:
         """None if epochs set the length. 0 if a checkpoint has had all samples, however balancing shared them out."""
@@ -150,17 +202,13 @@ class Fit:
         finished = job.resumed_steps and job.summary.samples > (steps - 1) * batch_size * workers
         return 0 if finished else int(steps * batch_size)
 
-    def _validated(self, outcome: Outcome, package: shipping.ExecutorPackage, layout: partitions.Layout) -> Summary:
+    def _validated(self, summary: Summary, layout: partitions.Layout) -> Summary:
         """Adds the returned model's own figures to the summary. A failure here must not cost that model."""
-        settings, summary = self._settings, outcome.summary
-        rows, seconds = selection.for_validation(layout.rows), self._seconds + summary.seconds
+        run = functools.partial(self._run, "sparsewire_score", self._seconds + summary.seconds)
         try:
-            recipe = self._with_weights()
-            figures, own = scoring.score(
-                self._session, package, rows, recipe, outcome.meaning, outcome.whole_labels, seconds
-            )
-            wanted = metrics.wanted(settings["metrics"], settings["monitor"])
-            found = metrics.reported(own | metrics.compute(figures, wanted, outcome.meaning, self._framework))
+            self._send_weights()
+            figures, own = scoring.score(run, selection.for_validation(layout.rows), self._recipe)
+            found = metrics.reported(own | metrics.compute(figures, self._metrics, self.signature.meaning))
         except Exception as error:
             cause = str(error).partition("\n")[0]
             warnings.warn(f"the fitted model could not be validated: {cause}", RuntimeWarning, stacklevel=1)

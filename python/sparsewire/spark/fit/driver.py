@@ -20,7 +20,7 @@ from . import task
 from .callbacks import Callbacks
 from .losses import MOST_LOSSES, Losses
 from .progress import ProgressBar
-from .trainee import Findings
+from .trainee import Counts
 from .training import Plan
 
 _POLL_SECONDS = 0.25
@@ -37,8 +37,8 @@ def run_workers(
     callbacks: Callbacks,
     *,
     verbose: bool,
-) -> tuple[list[Findings], int]:
-    """Returns what each worker found, and the bytes that Spark shuffled to bring them their rows."""
+) -> tuple[list[Counts], int]:
+    """Returns each worker's counts of rows, and the bytes that Spark shuffled to bring them their rows."""
     train, shuffled = package.task("sparsewire_train", functools.partial(task.run, plan)), 0
     with closing(ProgressBar(plan.ticket.settings["workers"], shown=verbose)) as bar:
         watcher = _Watcher(session, job, bar, callbacks)

@@ -6,6 +6,7 @@ import contextlib
 import shutil
 import socket
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,7 @@ def pull(job: Job, model: Any, summary: Summary, *, patience: bool) -> None:
     if summary.diverged:
         cause = f"training has diverged: the weights blew up, and the loss rose to {summary.loss:.3g}"
         raise SparsewireError(f"{cause}; {_ADVICE}\n\n{_last_sound(job)}")
-    # If the last epoch was the best, the centre has since gained what the workers handed over on leaving.
-    if not (patience and 0 < summary.best_epoch < len(summary.history)):
+    if not _returns_best(summary, patience=patience):
         job.pull(model)
         return
     try:
@@ -33,6 +33,19 @@ def pull(job: Job, model: Any, summary: Summary, *, patience: bool) -> None:
             kept = _keep(job, job._folder if job._is_run else None, job._folder)
             error.args = (f"the best epoch cannot be read: {error}\n\nThe last epoch is kept in {kept}.",)
         raise
+
+
+def _returns_best(summary: Summary, *, patience: bool) -> bool:
+    """If the last epoch was the best, the centre has since gained what the workers handed over on leaving."""
+    return patience and 0 < summary.best_epoch < len(summary.history)
+
+
+def keep_result(job: Job, model: Any, summary: Summary, *, patience: bool) -> None:
+    """So that an export of the folder is the returned model, with its statistics and its constraints."""
+    try:
+        job._conclude(model, best=_returns_best(summary, patience=patience))
+    except SparsewireError as error:
+        warnings.warn(f"the last checkpoint was not written: {error}", RuntimeWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

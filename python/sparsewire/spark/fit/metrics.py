@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...frameworks.base import Framework, parameters
+from ...frameworks.base import Framework, Settings, parameters
 from ...frameworks.figures import Figures
 from ...frameworks.meaning import CLASSIFYING, Meaning, Task
 
@@ -66,9 +66,28 @@ def wanted(metrics: Any, monitor: str | None) -> dict[str, Any]:
     return ({name: name} if name in BUILT_IN else {}) | dict(by_name(metrics))
 
 
+def prepared(settings: Settings, framework: type[Framework]) -> dict[str, Any]:
+    """Is `wanted`, with each that is not built in made a function of label, score and weight. It may refuse one."""
+    threshold, weighted = settings["threshold"], settings["weight_col"] is not None
+
+    def function(name: str, metric: Callable[..., Any]) -> Callable[..., Any]:
+        if own := framework.own_metric(metric, threshold, weighted=weighted):
+            return own
+        taken = parameters(metric)
+        if weighted and "sample_weight" not in taken:
+            raise ValueError(f'the metric "{name}" cannot honour weight_col: give it an argument sample_weight')
+        told = {"threshold": threshold} if threshold is not None and "threshold" in taken else {}
+        return lambda label, score, weight: metric(
+            label, score, **told, **({"sample_weight": weight} if weighted else {})
+        )
+
+    listed = wanted(settings["metrics"], settings["monitor"])
+    return {name: metric if isinstance(metric, str) else function(name, metric) for name, metric in listed.items()}
+
+
 def check_task(metrics: Mapping[str, Any], task: Task | None) -> None:
     for metric in metrics.values():
-        if isinstance(metric, str) and (task or "regression") not in BUILT_IN[metric][0]:
+        if isinstance(metric, str) and task not in BUILT_IN[metric][0]:
             found = f'the task is "{task}"' if task else "the loss does not show the task, so set task"
             raise ValueError(f'metrics has "{metric}", which is for {" or ".join(BUILT_IN[metric][0])}, but {found}')
 
@@ -81,7 +100,7 @@ def add_outputs(
     weight = rows.get("weight", np.ones(len(output)))[:, None]
     kinds = {metric if isinstance(metric, str) else "function" for metric in metrics.values()}
     if kinds & {"mae", "rmse"}:
-        errors = output - _alike(label, output)
+        errors = meaning.numbers(output) - _alike(label, output)
         figures.add_state(f"{OURS}errors", [(weight * e).sum() for e in (abs(errors), errors**2, np.ones_like(errors))])
     if kinds & {"accuracy", "f1"}:
         truth, found = _marks(label, meaning), meaning.decide(output, threshold)
@@ -94,15 +113,11 @@ def add_outputs(
             figures.add_state(OURS + name, values, "rows")
 
 
-def compute(
-    figures: Figures, metrics: Mapping[str, Any], meaning: Meaning, framework: type[Framework]
-) -> dict[str, float]:
+def compute(figures: Figures, metrics: Mapping[str, Any], meaning: Meaning) -> dict[str, float]:
     state = {name.removeprefix(OURS): values for name, values in figures.state().items() if name.startswith(OURS)}
     with np.errstate(invalid="ignore", divide="ignore"):
         return {
-            name: _built_in(metric, meaning, state)
-            if isinstance(metric, str)
-            else _call(metric, meaning, state, framework)
+            name: _built_in(metric, meaning, state) if isinstance(metric, str) else _call(metric, meaning, state)
             for name, metric in (metrics.items() if state else ())
         }
 
@@ -151,13 +166,10 @@ def _auc(truth: Array, score: Array, weight: Array) -> float:
     return float((positive * (negative.cumsum() - negative / 2)).sum() / (positive.sum() * negative.sum()))
 
 
-def _call(metric: Callable[..., Any], meaning: Meaning, rows: Mapping[str, Array], framework: type[Framework]) -> float:
-    label, score, weight = rows["label"], rows["output"], rows.get("weight")
+def _call(metric: Callable[..., Any], meaning: Meaning, rows: Mapping[str, Array]) -> float:
+    label, score = rows["label"], meaning.numbers(rows["output"])
     if meaning.task in CLASSIFYING:
         score = meaning.probability(score)[:, 1:] if meaning.task == "binary" else meaning.probability(score)
         label = label if (label % 1).any() else label.astype(np.int64)
     label, score = (values[:, 0] if values.shape[1] == 1 else values for values in (label, score))
-    if (value := framework.apply_metric(metric, label, score, weight)) is not None:
-        return float(value)
-    weighted = {"sample_weight": weight} if weight is not None and "sample_weight" in parameters(metric) else {}
-    return float(metric(label, score, **weighted))
+    return float(metric(label, score, rows.get("weight")))

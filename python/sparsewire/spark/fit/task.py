@@ -14,10 +14,10 @@ from pyspark import TaskContext
 from ...core import messages
 from ...core.agent import Agent
 from ...core.errors import DataError, SparsewireError, TransientError
+from ...frameworks.base import Source
 from ..cluster import resources
-from ..data.rows import RowChecker
 from . import losses
-from .trainee import Findings, Trainee
+from .trainee import Counts, Trainee
 from .training import Plan, Trainer
 
 RESULT_SCHEMA = "result binary"
@@ -30,29 +30,27 @@ def run(plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
     """
     context = TaskContext.get()
     assert context is not None
-    checkers = [RowChecker(source) for source in plan.recipe.sources]
     try:
-        result = _work(plan, batches, checkers, context)
+        result = _work(plan, batches, context)
     except Exception as error:
         if isinstance(error, TransientError) or resources.is_device_fault(error):
             # Raising also ends this Python worker, so the retry gets a sound process.
             raise TransientError(losses.describe(context.partitionId(), error)) from error
         try:
             with Agent() as agent:
-                agent.call(messages.Abort(vars(plan.ticket), _describe(error, context.partitionId(), checkers)))
+                reason = describe(error, f"worker {context.partitionId()}", plan.recipe.sources)
+                agent.call(messages.Abort(vars(plan.ticket), reason))
         except SparsewireError:
             raise error from None
     else:
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
 
 
-def _work(
-    plan: Plan, batches: Iterable[pa.RecordBatch], checkers: Sequence[RowChecker], context: TaskContext
-) -> Findings:
-    with closing(Trainee(plan.recipe, checkers, to_train=True)) as trainee:
+def _work(plan: Plan, batches: Iterable[pa.RecordBatch], context: TaskContext) -> Counts:
+    with closing(Trainee(plan.recipe, to_train=True)) as trainee:
         trainee.read(_from_spark(batches))
-        stepped = Trainer(plan, context.partitionId(), trainee).run(context.taskAttemptId())
-        return trainee.findings(stepped=stepped)
+        Trainer(plan, context.partitionId(), trainee).run(context.taskAttemptId())
+        return trainee.counts()
 
 
 def _from_spark(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -63,11 +61,11 @@ def _from_spark(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         raise TransientError(f"its rows broke off: {type(error).__name__}: {error}") from error
 
 
-def _describe(error: Exception, rank: int, checkers: Sequence[RowChecker]) -> str:
+def describe(error: Exception, place: str, sources: Sequence[Source]) -> str:
     cause = f"{type(error).__name__}: {error}"
     if isinstance(error, DataError):
         return cause
-    where = f"Raised in worker {rank} on host {socket.gethostname()}"
-    if shapes := [f'column "{c.source.name}" has rows of shape {tuple(c.shape)}' for c in checkers if c.shape]:
+    where = f"Raised in {place} on host {socket.gethostname()}"
+    if shapes := [f'column "{s.name}" has rows of shape {tuple(s.shape)}' for s in sources if s.shape]:
         where += f", where {' and '.join(shapes)}"
     return f"{cause}\n\n{where}.\n{''.join(traceback.format_exception(error, limit=-30))}"

@@ -21,6 +21,7 @@ from ...frameworks.caffe.net import Net
 from ...frameworks.caffe.outputs import Outputs
 from ...frameworks.caffe.schema import CaffeError, Message
 from ...frameworks.caffe.wiring import Wiring
+from ...frameworks.signature import Signature
 from ..cluster import functions
 from ..data import columns
 from .estimator import TrainingEstimator
@@ -54,13 +55,14 @@ class CaffeModel(FittedModel):
             rows.inputs_for(columns.listed(settings["features_col"]), graph.features, graph.markers, "features_col")
         return super()._transform(dataset)
 
-    def _row_shapes(self, dataset: DataFrame) -> list[Sequence[int] | None]:
+    def _signature_for(self, dataset: DataFrame) -> Signature:
         """A net takes flat and shaped rows alike, so training's shapes bind only columns that are nested as deeply."""
         fields = dataset.select([column for _, column in columns.resolve_features(dataset, self._settings())]).schema
-        depths = [field.dataType.simpleString().count("array<") for field in fields]
-        return [
-            shape if len(shape) == depth else None for shape, depth in zip(self._shapes or (), depths, strict=False)
-        ]
+        signature = self._signature
+        for place, (source, field) in enumerate(zip(signature.of("feature"), fields, strict=False)):
+            if len(source.shape or ()) != field.dataType.simpleString().count("array<"):
+                signature = signature.with_source(place, shape=None)
+        return signature
 
     def _save_weights(self, path: Path) -> None:
         weights.save(self.module, path)
@@ -118,7 +120,6 @@ class CaffeEstimator(TrainingEstimator[CaffeModel]):
         if not (outputs.predicts or self.isSet("prediction_col")):
             found["prediction_col"] = None
         _check_outputs(found, outputs)
-        found["own_figures"] = settings["validation"] is not None and Caffe.has_own_figures(found, net)
         found["batch_size"] = settings["batch_size"] or _batch_size(net, TRAIN)
         if settings["init_from"] is None and spec.weights:
             found["init_from"] = definition.weights_named_in(spec, path)

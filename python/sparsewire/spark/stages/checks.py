@@ -13,7 +13,7 @@ import numpy as np
 from pyspark.ml import Model
 
 from ...frameworks.base import Settings
-from ...frameworks.meaning import CLASSIFYING, TASKS
+from ...frameworks.meaning import CLASSIFYING, FORMS, TASKS
 from ..data.columns import listed
 from ..data.selection import is_frame
 from ..fit import metrics
@@ -85,6 +85,7 @@ _CHECKS: dict[str, Check] = {
     "loss_fn": (lambda v: callable(v) or _is_loss(v), "a function"),
     **dict.fromkeys(["weight_col", "prediction_col", "probability_col", "raw_prediction_col"], _NAME),
     "task": _one_of(*TASKS),
+    "output_form": _one_of(*FORMS),
     "threshold": _number(lambda v: 0 <= v <= 1, "a probability from 0 to 1"),
     "learning_rate": _POSITIVE,
     "clip_grad_norm": _POSITIVE,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 import tempfile
@@ -14,8 +15,10 @@ from pyspark.sql import DataFrame
 
 from ...frameworks.base import Settings
 from ..cluster.session import session_of
+from ..fit import numbering
 from ..fit.callbacks import Callback, Callbacks
-from ..fit.course import Fit
+from ..fit.course import Fit, Start
+from . import predictions
 from .checks import check_monitor, check_together
 from .model import FittedModel
 from .params import TrainingParams
@@ -58,6 +61,7 @@ class TrainingEstimator(Estimator[Fitted], TrainingParams, Persistent):
         prediction_col: str | None = "prediction",
         probability_col: str | None = None,
         raw_prediction_col: str | None = None,
+        output_form: str | None = None,
         threshold: float | None = None,
         validation: float | str | DataFrame | None = None,
         metrics: Any = None,
@@ -105,43 +109,43 @@ class TrainingEstimator(Estimator[Fitted], TrainingParams, Persistent):
         settings, framework = {"steps": None, **self._complete(self._settings(), dataset)}, self._MODEL._FRAMEWORK
         check_together(settings)
         fit = Fit(framework, dataset, settings)
-        framework.check(settings, fit.model)
-        check_monitor(settings, own_figures=framework.has_own_figures(settings, fit.model))
-        if settings["init_from"] is not None:
-            with tempfile.TemporaryDirectory() as scratch:
-                fit.start_from(*self._weights_of(settings["init_from"], dataset, Path(scratch)))
+        check_monitor(settings, own_figures=fit.own_figures)
         callbacks = Callbacks(settings["callbacks"] or [])
-        callbacks.tell("on_start", {k: v for k, v in settings.items() if isinstance(v, (str, int, float))})
-        try:
-            outcome = fit.run(callbacks)
-        except BaseException as error:
-            callbacks.tell("on_failure", error)
-            raise
-        model = self._MODEL(fit.model, outcome.summary, outcome.shapes)
-        model._meaning, model._inputs = outcome.meaning, outcome.inputs
-        model._paddings, model.labels = outcome.paddings, outcome.classes
+        with tempfile.TemporaryDirectory() as scratch:
+            start = (
+                None if settings["init_from"] is None else self._start(settings["init_from"], dataset, Path(scratch))
+            )
+            callbacks.tell("on_start", {k: v for k, v in settings.items() if isinstance(v, (str, int, float))})
+            try:
+                summary = fit.run(start, functools.partial(predictions.check_before_training, settings), callbacks)
+            except BaseException as error:
+                callbacks.tell("on_failure", error)
+                raise
+        model = self._MODEL(fit.model, summary, fit.signature)
+        model._numbering, model._parcel, model._decode_fn = fit.numbering, fit.parcel, settings["decode_fn"]
         model._resetUid(self.uid)  # as Spark's own models do, so that this estimator's Params apply to it
         model.setParams(**{name: value for name, value in settings.items() if hasattr(self._MODEL, name)})
         callbacks.tell("on_end", model)
         return cast(Fitted, model)
 
-    def _weights_of(self, source: Any, dataset: DataFrame, scratch: Path) -> tuple[Any, Sequence[str]]:
-        """Turns `init_from` into the framework's own model or the path of a local file, and its `labels`."""
+    def _start(self, source: Any, dataset: DataFrame, scratch: Path) -> Start:
+        """Reads `init_from`. Files that it names are fetched into `scratch`."""
         if isinstance(source, Model):
-            stages = [stage for stage in getattr(source, "stages", [source]) if isinstance(stage, self._MODEL)]
-            if len(stages) != 1:
+            every = getattr(source, "stages", [source])
+            if len(stages := [stage for stage in every if isinstance(stage, self._MODEL)]) != 1:
                 raise ValueError(f"init_from must hold one {self._MODEL.__name__}, got a {type(source).__name__}")
-            return stages[0].module, stages[0].labels or ()
+            return Start(stages[0].module, stages[0].labels or (), numbering.of_pipeline(every) | stages[0]._numbering)
         if not isinstance(source, str):
-            return source, ()
+            return Start(source)
         if Path(source).is_file() and Path(source).suffix in self._MODEL._FRAMEWORK.READS:
-            return Path(source), ()
+            return Start(Path(source))
         session, (folder, _, name) = session_of(dataset.sparkSession), source.rpartition("/")
         # A saved model's folder may have any name, so its weights are looked for first. This runs none of its pickles.
         if session.download(source, weights := scratch / self._MODEL._WEIGHTS):
-            return weights, saved_state(source, dataset.sparkSession).get("labels") or ()
+            state = saved_state(source, dataset.sparkSession, scratch)
+            return Start(weights, state.get("labels") or (), state.get("numbering", {}))
         if Path(name).suffix in self._MODEL._FRAMEWORK.READS and session.download(folder or ".", scratch / name):
-            return scratch / name, ()
+            return Start(scratch / name)
         raise ValueError(
             f"init_from is {source!r}, where there is neither a saved {self._MODEL.__name__} "
             f"nor a file that ends in {', '.join(self._MODEL._FRAMEWORK.READS)}"

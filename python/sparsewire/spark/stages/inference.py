@@ -3,40 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.ml.functions import array_to_vector
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.functions import pandas_udf
-from pyspark.sql.pandas.types import to_arrow_type
 
 from ...core.errors import DataError
-from ...frameworks.base import Framework, Padding, Settings, Source, match
-from ...frameworks.meaning import Meaning
+from ...frameworks import decoding, ids
+from ...frameworks.base import Framework, Settings, Source
+from ...frameworks.meaning import Meaning, sums_to_one
+from ...frameworks.signature import Signature
 from ..cluster import shipping
+from ..cluster.parcels import Parcel
 from ..cluster.session import session_of
-from ..data import columns, padding
-from ..data.batches import as_columns, take
-from ..data.rows import RowChecker, good_rows
-from ..fit.recipe import Recipe, send_weights
+from ..data import arrow_columns, columns, intake
+from ..fit.recipe import Recipe
+from . import predictions
 from .checks import added_columns
 
-VECTORS = ("probability_col", "raw_prediction_col")
-
-
-@dataclasses.dataclass(frozen=True)
-class Trained:
-    """What training found out. The lists have an entry for each feature column, if they are known."""
-
-    meaning: Meaning
-    shapes: Sequence[Sequence[int] | None] | None
-    paddings: Sequence[Padding | None]
+RANDOM_DECODING = (
+    "decode_fn gives a row other values each time, so its prediction would be random too: give it an argument named "
+    "training, which is False here, and augment only while that is True"
+)
+_CHECKED_ROWS = 16
 
 
 def free_columns(df: DataFrame, settings: Settings) -> list[tuple[str, str]]:
@@ -48,126 +43,134 @@ def free_columns(df: DataFrame, settings: Settings) -> list[tuple[str, str]]:
     return added
 
 
-def transform(framework: type[Framework], model: Any, df: DataFrame, settings: Settings, trained: Trained) -> DataFrame:
-    """Adds the columns that the settings name. The other columns of `df` never leave the JVM."""
-    if not (added := free_columns(df, settings)):
-        return df
-    several = settings["task"] == "multilabel" or (settings["task"] == "regression" and trained.meaning.width > 1)
-    types = {"output_col": "array<float>", "prediction_col": "array<double>" if several else "double"}
-    schema = ", ".join(f"c{i} {types.get(setting, 'array<double>')}" for i, (setting, _) in enumerate(added))
+def transform(
+    framework: type[Framework], weights: Parcel, df: DataFrame, settings: Settings, signature: Signature, *, text: bool
+) -> DataFrame:
+    """Adds the columns that the settings name."""
+    added = free_columns(df, settings)
+    found, inputs = zip(*columns.resolve_features(df, settings, text=text), strict=True)
+    recipe = Recipe.of(framework, settings, _for_columns(signature, found))
+    recipe = dataclasses.replace(recipe, weights=weights.address)
+    package = shipping.prepare(session_of(df.sparkSession), framework.PACKAGES)
+    names = {pa.float32(): "float", pa.float64(): "double"}
+    kinds = [
+        f"array<{names[t.value_type]}>" if pa.types.is_list(t) else names[t]
+        for t in _types(settings, signature.meaning)
+    ]
     scratch = "_".join(["sparsewire", *(name for _, name in added)])
+    scored, plan_part = arrow_columns.with_struct(
+        df,
+        scratch,
+        ", ".join(f"c{i} {kind}" for i, kind in enumerate(kinds)),
+        inputs,
+        functools.partial(_predict, recipe, [source.name for source in found]),
+        functools.partial(package.task, "sparsewire_transform"),
+        decoded=any(source.decoded for source in found),
+    )
+    weights.hold_for(plan_part)
     fields = [columns.quoted(scratch).getField(f"c{i}") for i in range(len(added))]
     made = [
-        (F.when(field.isNotNull(), array_to_vector(field)) if setting in VECTORS else field).alias(name)
+        (F.when(field.isNotNull(), array_to_vector(field)) if setting in predictions.VECTORS else field).alias(name)
         for field, (setting, name) in zip(fields, added, strict=True)
     ]
-    struct = _predict(framework, model, df, settings, trained, schema)
-    return df.withColumn(scratch, struct).select("*", *made).drop(scratch)
+    return scored.select("*", *made).drop(scratch)
 
 
-def _predict(
-    framework: type[Framework],
-    model: Any,
-    df: DataFrame,
-    settings: Settings,
-    trained: Trained,
-    schema: str,
-) -> Column:
-    found, inputs = zip(*columns.resolve_features(df, settings, text=framework.takes_text(model)), strict=True)
-    types = [to_arrow_type(field.dataType) for field in df.select(*inputs).schema]
-    known, paddings = _for_each(found, trained.shapes), _for_each(found, trained.paddings)
+def _types(settings: Settings, meaning: Meaning) -> list[pa.DataType]:
+    doubles = pa.list_(pa.float64())
+    types = {"output_col": pa.list_(pa.float32())}
+    types["prediction_col"] = doubles if predictions.is_array(settings, meaning) else pa.float64()
+    return [types.get(setting, doubles) for setting, _ in added_columns(settings)]
+
+
+def _for_columns(signature: Signature, found: Sequence[Source]) -> Signature:
+    """`features_col` may have been changed since the fit. Other names stand for the trained columns in their order."""
+    trained = signature.of("feature")
+    if len(trained) != len(found) or (signature.settled and trained[0].decoded != found[0].decoded):
+        return signature.changed(sources=found, settled=False, adds_mask=False, decodes_alike=False)
+    by_name = {source.name: source for source in trained}
+    if by_name.keys() == {source.name for source in found}:
+        trained = [
+            _unpaired(by_name[source.name]) if source.name != old.name else old
+            for source, old in zip(found, trained, strict=True)
+        ]
     sources = [
-        dataclasses.replace(source, padding=how) if pa.types.is_list(kind) and not source.decoded else source
-        for source, kind, how in zip(found, types, paddings, strict=True)
+        dataclasses.replace(
+            old,
+            name=old.name or new.name,
+            decoded=new.decoded,
+            vector=new.vector,
+            padding=None if new.vector or new.decoded else old.padding,
+        )
+        for old, new in zip(trained, found, strict=True)
     ]
-    session, recipe = session_of(df.sparkSession), Recipe.of(framework, {**settings, "seed": 0}, sources)
-    package = shipping.prepare(session, framework.PACKAGES)
-    recipe = dataclasses.replace(recipe, weights=send_weights(framework, model, session).name)
-
-    def predict(frames: Iterator[Any]) -> Iterator[pd.DataFrame]:
-        predictor = _Predictor(*recipe.open(), sources, trained.meaning)
-        checkers = [RowChecker(source, shape) for source, shape in zip(sources, known, strict=True)]
-        for frame in frames:
-            series = frame if isinstance(frame, tuple) else (frame,)
-            arrays = [_to_arrow(s, kind) for s, kind in zip(series, types, strict=True)]
-            rows = np.flatnonzero(good_rows(arrays, checkers, skip=predictor.skips))
-            good = as_columns([array.take(rows) for array in arrays], sources) if len(rows) else []
-            yield predictor.frame(good, rows, len(arrays[0]))
-
-    task = package.task("sparsewire_transform", predict)
-    # Spark reads the kind of a UDF from these.
-    task.__annotations__ = {"batches": Iterator[tuple[pd.Series, ...]], "return": Iterator[pd.DataFrame]}
-    return pandas_udf(task, schema)(*inputs)  # type: ignore[call-overload, no-any-return]
+    return signature.changed(sources=sources)
 
 
-def _for_each(sources: Sequence[Source], known: Sequence[Any] | None) -> Sequence[Any]:
-    return known if known and len(known) == len(sources) else [None] * len(sources)
+def _unpaired(source: Source) -> Source:
+    return dataclasses.replace(source, padding=source.padding and dataclasses.replace(source.padding, follows=None))
+
+
+def _predict(recipe: Recipe, names: Sequence[str], batches: Iterable[Sequence[pa.Array]]) -> Iterator[pa.StructArray]:
+    predictor = _Predictor(*recipe.open(), names)
+    return map(predictor, batches)
 
 
 class _Predictor:
-    """Computes the added columns in a task."""
+    """Computes the added columns in a task. A bad row that is skipped gets nulls."""
 
-    def __init__(self, local: Framework, settings: Settings, sources: Sequence[Source], meaning: Meaning) -> None:
-        self._local, self._settings, self._sources, self._meaning = local, settings, sources, meaning
-        self._added = added_columns(settings)
-        self.skips: bool = settings["on_bad_rows"] == "skip"
+    def __init__(self, local: Framework, settings: Settings, names: Sequence[str]) -> None:
+        self._local, self._settings, self._decode_fn = local, settings, settings["decode_fn"]
+        self._skip, self._types = settings["on_bad_rows"] == "skip", _types(settings, local.signature.meaning)
+        sources = [dataclasses.replace(s, name=name) for s, name in zip(local.signature.sources, names, strict=True)]
+        self._intake = intake.Intake(local.signature, sources, skip=self._skip, trained=True)
+        self._first = True
 
-    def frame(self, good: Sequence[Any], rows: NDArray[Any], length: int) -> pd.DataFrame:
-        """Returns so many rows. Those that are not among the good `rows` are null."""
-        results = [np.full(length, None, object) for _ in self._added]
-        for part in self._batches(good, len(rows)):
-            for result, values in zip(results, self._batch(take(good, self._sources, part)), strict=True):
-                for row, value in zip(rows[part], values, strict=True):
-                    result[row] = value
-        return pd.DataFrame({f"c{i}": pd.Series(result, dtype=object) for i, result in enumerate(results)})
+    def __call__(self, given: Sequence[pa.Array]) -> pa.StructArray:
+        results: list[list[Any]] = [[None] * len(given[0]) for _ in self._types]
+        features, places = self._intake(given)
+        size = self._settings["batch_size"]
+        for group in intake.alike(self._local.signature, features, self._decode_fn, skip=self._skip):
+            for batch in np.split(group, range(size, len(group), size)):
+                rows, found = self._decodable_part(features, batch)
+                for result, values in zip(results, found, strict=False):
+                    for place, value in zip(places[rows].tolist(), values, strict=True):
+                        result[place] = value
+        arrays = [pa.array(result, kind) for result, kind in zip(results, self._types, strict=True)]
+        return pa.StructArray.from_arrays(arrays, [f"c{i}" for i in range(len(arrays))])
 
-    def _batches(self, good: Sequence[Any], count: int) -> Iterator[NDArray[Any]]:
-        """Rows share a batch only if they are padded alike, so that no prediction depends on the other rows."""
-        pairs = zip(good, self._sources, strict=False)
-        lengths = [padding.lengths(column, source.padding) for column, source in pairs if source.padding]
-        kinds = np.unique(lengths, axis=1, return_inverse=True)[1].ravel() if lengths else np.zeros(count)
-        for kind in np.unique(kinds):
-            alike, size = np.flatnonzero(kinds == kind), self._settings["batch_size"]
-            yield from np.split(alike, range(size, len(alike), size))
+    def _decodable_part(self, features: Sequence[pa.Array], rows: NDArray[Any]) -> tuple[NDArray[Any], list[Any]]:
+        try:
+            return rows, self._batch(features, rows)
+        except Exception:
+            if not (self._skip and self._decode_fn):
+                raise
+            good = intake.decodable(self._decode_fn, [array.take(rows) for array in features], len(rows))
+            if good.all():
+                raise
+        return rows[good], self._batch(features, rows[good]) if good.any() else []
 
-    def _batch(self, batch: Sequence[Any]) -> Iterator[Any]:
-        outputs, rows = self._local.predict(batch), len(batch[0])
-        first = next(iter(outputs.values())).reshape(rows, -1)
-        if self._meaning.form is None:  # the model was saved by a release that did not note it
-            self._meaning = dataclasses.replace(
-                self._meaning, form=self._local.form(batch, first), width=first.shape[1]
-            )
-        for setting, name in self._added:
-            if setting == "output_col":
-                several = isinstance(self._settings[setting], list)
-                yield self._output(outputs, name, rows) if several else outputs.get(name, first).reshape(rows, -1)
-            elif setting == "prediction_col":
-                yield self._prediction(first)
-            else:
-                yield self._meaning.probability(first) if setting == "probability_col" else self._meaning.raw(first)
+    def _batch(self, features: Sequence[pa.Array], rows: NDArray[Any]) -> list[Any]:
+        if self._first:
+            self._look_at(intake.batch_of(self._local.signature, features, rows[:_CHECKED_ROWS]))
+            self._first = False
+        outputs = self._local.predict(intake.batch_of(self._local.signature, features, rows))
+        return list(predictions.compute(outputs, len(rows), self._settings, self._local.signature.meaning))
 
-    def _output(self, outputs: Mapping[str, NDArray[Any]], column: str, rows: int) -> NDArray[Any]:
-        wanted = self._settings["output_col"]
-        output = outputs[name := match(wanted, list(outputs), "output_col")[wanted.index(column)]]
-        if rows > 1 and output.shape[:1] != (rows,):
-            raise ValueError(f'output "{name}" has shape {output.shape}, so it does not start with the {rows} rows')
-        return output.reshape(rows, -1)
-
-    def _prediction(self, output: NDArray[Any]) -> Any:
-        task, threshold = self._settings["task"], self._settings["threshold"]
-        if task is None:
-            return self._meaning.one_number(output, threshold).tolist()
-        decided = self._meaning.decide(output, threshold)
-        if task == "multilabel":
-            return [np.flatnonzero(row).astype(float) for row in decided] if self._meaning.listed else decided
-        return decided if decided.ndim > 1 and decided.shape[1] > 1 else decided.ravel().tolist()
-
-
-def _to_arrow(series: pd.Series | pd.DataFrame, kind: pa.DataType) -> pa.Array:
-    if isinstance(series, pd.DataFrame):  # a struct, which has only nulls where it was null
-        fields = [_to_arrow(series[field.name], field.type) for field in kind]
-        return pa.StructArray.from_arrays(
-            fields, [field.name for field in kind], mask=pa.array(series.isna().all(axis=1))
-        )
-    array = pa.array(series, kind, from_pandas=True)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    def _look_at(self, batch: Sequence[Any]) -> None:
+        """For what no trial has seen: another `decode_fn`, other columns, or a stage without a signature."""
+        local = self._local
+        if self._decode_fn is not None and decoding.is_random(self._decode_fn, batch):
+            raise DataError(RANDOM_DECODING)
+        if local.signature.settled:
+            return
+        with local.trying():
+            if self._decode_fn is None and (trace := local.trace(batch)):
+                for use in reversed(ids.trace(batch, trace.spy)):
+                    if how := local.signature.sources[use.column].padding:
+                        how = dataclasses.replace(how, value=use.lookup.padding or 0)
+                        local.follow(local.signature.with_source(use.column, padding=how))
+            if not (meaning := local.signature.meaning).width:
+                output = next(iter(local.predict(batch).values())).reshape(len(batch[0]), -1)
+                form = meaning.form or ("probabilities" if sums_to_one(output) else local.form(batch, training=False))
+                local.follow(local.signature.changed(meaning=dataclasses.replace(meaning, form=form or "logits")))

@@ -9,6 +9,7 @@ from ...core.summary import Summary
 from ...frameworks.keras import weights
 from ...frameworks.keras.collate import IN_ORDER
 from ...frameworks.keras.framework import Keras
+from ...frameworks.signature import Signature
 from .estimator import TrainingEstimator
 from .model import FittedModel
 
@@ -21,8 +22,8 @@ class KerasModel(FittedModel):
     _WEIGHTS = "model.keras"
     _in_order = True  # as a model of an earlier release was trained
 
-    def __init__(self, module: Any, summary: Summary, shapes: list[list[int]] | None = None) -> None:
-        super().__init__(module, summary, shapes)
+    def __init__(self, module: Any, summary: Summary, signature: Signature) -> None:
+        super().__init__(module, summary, signature)
         self._in_order = False
 
     @property

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import tempfile
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,17 +16,18 @@ from pyspark.sql import DataFrame, SparkSession
 
 from ...core.errors import DataError
 from ...core.summary import Summary
-from ...frameworks.base import Framework, Input, Padding
+from ...frameworks.base import Framework
 from ...frameworks.meaning import CLASSIFYING, Meaning
-from ..cluster import functions
+from ...frameworks.signature import Input, Padding, Signature, Source
+from ..cluster import functions, parcels
 from ..cluster.session import session_of
 from ..data import classes
 from ..data.columns import listed, quoted
-from . import inference
+from ..data.labels import texts_of_output
+from ..fit.numbering import Numbering
+from . import inference, predictions
 from .params import StageParams
 from .persistence import Persistent
-
-_TWO_CLASSES = ("binary", 1), ("multiclass", 2)
 
 
 def label_column(prediction: str) -> str:
@@ -37,38 +39,53 @@ class FittedModel(Model, StageParams, Persistent):
     """`transform` adds the model's output and a prediction. With ``on_bad_rows="skip"`` both are null for a bad row."""
 
     _FRAMEWORK: ClassVar[type[Framework]]
-    # What training found out. A model of an earlier release has none of it.
-    _meaning = Meaning()
-    _inputs: Sequence[Input] = ()
-    _paddings: Sequence[Padding | None] = ()
-    #: The text of each class, if the labels were text.
-    labels: Sequence[str] | None = None
+    #: The weights that executors have been sent, kept so that the next `transform` need not send them again.
+    _parcel: parcels.Parcel | None = None
 
-    def __init__(self, module: Any, summary: Summary, shapes: list[list[int]] | None = None) -> None:
+    def __init__(self, module: Any, summary: Summary, signature: Signature) -> None:
         super().__init__()
         #: The trained model, as its framework knows it.
         self.module = module
         #: What training did and what it cost.
         self.summary = summary
-        self._shapes = shapes  # of a row of each input column in training
+        #: The text of each class, if the labels were text.
+        self.labels: Sequence[str] | None = texts.classes if (texts := texts_of_output(signature)) else None
+        self._signature = signature
+        self._numbering: Numbering = {}
+        self._decode_fn: Any = None  # the one that the signature speaks of
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_signature" not in state:
+            old = {name: state.pop(f"_{name}", None) for name in ("shapes", "meaning", "inputs", "paddings")}
+            state = {"labels": None, "_numbering": {}, "_decode_fn": None, "_signature": _from_format_1(**old)} | state
+        super().__setstate__(state)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        settings, meaning = self._settings(), self._meaning
-        if settings["task"] is not None:
-            meaning = dataclasses.replace(meaning, task=settings["task"])
-        elif settings["threshold"] is not None and (meaning.task, meaning.width) not in _TWO_CLASSES:
-            raise ValueError('threshold needs task="binary" or "multilabel", since the loss does not show two classes')
-        trained = inference.Trained(meaning, self._row_shapes(dataset), self._paddings)
-        scored = inference.transform(self._FRAMEWORK, self.module, dataset, settings, trained)
-        if not (self.labels and (prediction := settings["prediction_col"]) and meaning.task in CLASSIFYING):
+        settings, signature = predictions.as_served(self._settings(), self._signature_for(dataset))
+        if not inference.free_columns(dataset, settings):
+            return dataset
+        if settings["decode_fn"] is not self._decode_fn:
+            signature = signature.changed(decodes_alike=False, decodes_at_random=False, mixes_rows=False)
+        if signature.decodes_at_random:
+            raise DataError(inference.RANDOM_DECODING)
+        if signature.mixes_rows:
+            raise DataError(
+                "a row's output depends on the other rows of its batch, so it has no one prediction: look for a "
+                "recurrent or attention layer without batch_first, a softmax over rows, or statistics of the batch"
+            )
+        framework, session = self._FRAMEWORK, session_of(dataset.sparkSession)
+        self._parcel = parcels.send(session, functools.partial(framework.write_weights, self.module))
+        scored = inference.transform(
+            framework, self._parcel, dataset, settings, signature, text=framework.takes_text(self.module)
+        )
+        if not (self.labels and (prediction := settings["prediction_col"]) and signature.meaning.task in CLASSIFYING):
             return scored
         if (name := label_column(prediction)).lower() in map(str.lower, scored.columns):
             raise DataError(f'column "{name}" exists already: drop it, or set prediction_col to another name')
-        return scored.withColumn(name, classes.named(quoted(prediction), self.labels, listed=meaning.listed))
+        return scored.withColumn(name, classes.named(quoted(prediction), self.labels, listed=signature.meaning.listed))
 
-    def _row_shapes(self, dataset: DataFrame) -> Sequence[Sequence[int] | None] | None:
-        """Returns the shape that a row of each input column must have."""
-        return self._shapes
+    def _signature_for(self, dataset: DataFrame) -> Signature:
+        return self._signature
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes the model for serving without Spark or Sparsewire, in the format that the path's suffix names.
@@ -96,12 +113,12 @@ class FittedModel(Model, StageParams, Persistent):
         self._FRAMEWORK.log_to_mlflow(self.module, self._traced_inputs(), self._outputs())
 
     def _traced_inputs(self) -> Sequence[Input]:
-        if not self._inputs:
+        if not self._signature.inputs:
             raise ValueError(
                 "this model has no record of its inputs, since an earlier release fitted it or it cannot be called on "
                 "its features: fit one with init_from set to it, or give `module` to the framework's own exporter"
             )
-        return self._inputs
+        return self._signature.inputs
 
     def _outputs(self) -> list[Any]:
         return listed(self._settings()["output_col"]) or ["output"]
@@ -109,11 +126,10 @@ class FittedModel(Model, StageParams, Persistent):
     def _state(self) -> dict[str, Any]:
         return {
             "summary": dataclasses.asdict(self.summary),
-            "shapes": self._shapes,
-            "meaning": dataclasses.asdict(self._meaning),
-            "inputs": list(map(dataclasses.asdict, self._inputs)),
-            "paddings": [padding and dataclasses.asdict(padding) for padding in self._paddings],
+            "signature": dataclasses.asdict(self._signature),
+            "own_decode_fn": self._settings()["decode_fn"] is self._decode_fn,
             "labels": self.labels,
+            "numbering": self._numbering,
         }
 
     @abstractmethod
@@ -122,11 +138,26 @@ class FittedModel(Model, StageParams, Persistent):
     @classmethod
     def _restore(cls, settings: dict[str, Any], state: dict[str, Any], weights: Path | None) -> FittedModel:
         assert weights is not None
-        module = functions.build(cls._FRAMEWORK, settings["model_fn"], 0)
-        stage = cls(module, Summary._from_dict(state["summary"]), state["shapes"])
-        stage._meaning = Meaning(**state.get("meaning", {}))
-        stage._inputs = [Input(**given) for given in state.get("inputs", [])]
-        stage._paddings = [given and Padding(**given) for given in state.get("paddings", [])]
-        stage.labels = state.get("labels")
+        signature = _read_signature(state)
+        module = functions.build(cls._FRAMEWORK, settings["model_fn"], signature.seed)
+        stage = cls(module, Summary._from_dict(state["summary"]), signature)
+        stage.labels, stage._numbering = state.get("labels"), state.get("numbering", {})
+        stage._decode_fn = settings.get("decode_fn") if state.get("own_decode_fn") else None
         stage._load_weights(weights)
         return stage
+
+
+def _read_signature(state: Mapping[str, Any]) -> Signature:
+    if "signature" in state:
+        return Signature.from_dict(state["signature"])
+    inputs = [Input(**given) for given in state.get("inputs", [])]
+    paddings = [given and Padding(**given) for given in state.get("paddings", [])]
+    return _from_format_1(state["shapes"], Meaning(**state.get("meaning", {})), inputs, paddings)
+
+
+def _from_format_1(shapes: Any, meaning: Meaning | None, inputs: Any, paddings: Any) -> Signature:
+    """It has a part of a signature, or only the shapes. Tasks find out the rest from their first rows."""
+    count = len(shapes or paddings or ())
+    pairs = zip(shapes or [None] * count, paddings or [None] * count, strict=True)
+    sources = [Source("", "feature", shape=shape, padding=padding) for shape, padding in pairs]
+    return Signature(sources, meaning=meaning or Meaning(), inputs=inputs or (), settled=False)

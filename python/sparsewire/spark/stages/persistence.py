@@ -1,8 +1,8 @@
 """Saves and loads stages, at any path that Spark's Hadoop configuration can reach.
 
 A stage is a folder. `metadata` is Spark's usual JSON, with one more key, "sparsewire": the format's version, the
-user's functions as base64 pickles, and the stage's own state. A model also has a file of weights. An estimator
-that starts from a fitted model has that in the folder `init_from`.
+user's functions as base64 pickles, and the stage's own state. A model also has a file of weights, and perhaps others,
+which "files" lists. An estimator that starts from a fitted model has that in the folder `init_from`.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from ..cluster import functions
 from ..cluster.session import Connect, session_of
 from ..data.selection import is_frame
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Persistent(MLReadable[Any], MLWritable):
@@ -42,7 +42,7 @@ class Persistent(MLReadable[Any], MLWritable):
         return {}
 
     def _save_weights(self, path: Path) -> None:
-        """Writes the file, if the stage has weights."""
+        """Writes the file, if the stage has weights, and any others beside it."""
 
     @classmethod
     def _restore(cls, settings: dict[str, Any], state: dict[str, Any], weights: Path | None) -> Any:
@@ -77,13 +77,14 @@ class _Writer(MLWriter):
                 "functions": {name: base64.b64encode(data).decode() for name, data in packed.items()},
                 "state": self._stage._state(),
                 "weights": weights.exists(),
+                "files": sorted(file.name for file in Path(scratch).iterdir() if file != weights),
                 "init_from": start is not None,
             }
             plain = {name: value for name, value in settings.items() if name not in packed}
             # First, because it refuses a path that is in use.
             DefaultParamsWriter.saveMetadata(self._stage, path, anchor(self), {"sparsewire": ours}, plain)
-            if weights.exists():
-                session_of(self.sparkSession).upload(weights, str(path))
+            for file in Path(scratch).iterdir():
+                session_of(self.sparkSession).upload(file, str(path))
         if start is not None:
             start.write().session(self.sparkSession).save(f"{path}/init_from")
 
@@ -109,19 +110,30 @@ class _Reader(MLReader[Any]):
             settings["init_from"] = DefaultParamsReader.loadParamsInstance(f"{path}/init_from", anchor(self))
         with tempfile.TemporaryDirectory() as scratch:
             weights = Path(scratch, self._cls._WEIGHTS) if ours["weights"] else None
-            if weights and not session_of(self.sparkSession).download(str(path), weights):
-                raise SparsewireError(f"{path} has no {weights.name}: it was not saved or copied whole")
+            _fetch(
+                self.sparkSession, str(path), [weights.name, *ours.get("files", [])] if weights else [], Path(scratch)
+            )
             stage = self._cls._restore(settings, ours["state"], weights)
         stage._resetUid(metadata["uid"])
         return stage.setParams(**settings)
 
 
-def saved_state(path: str, spark: Any) -> dict[str, Any]:
-    """Reads a saved stage's own state, and runs none of its pickles. A folder with only weights has none."""
+def _fetch(spark: Any, path: str, names: list[str], folder: Path) -> None:
+    for name in names:
+        if not session_of(spark).download(path, folder / Path(name).name):
+            raise SparsewireError(f"{path} has no {name}: it was not saved or copied whole")
+
+
+def saved_state(path: str, spark: Any, folder: Path) -> dict[str, Any]:
+    """Reads a saved stage's own state, and fetches the files beside its weights. It runs none of its pickles.
+
+    A folder with only weights has neither.
+    """
     try:
         metadata = DefaultParamsReader.loadMetadata(path, anchor(_Reader(Persistent).session(spark)))
     except Exception:
         return {}
+    _fetch(spark, path, metadata["sparsewire"].get("files", []), folder)
     return dict(metadata["sparsewire"]["state"])
 
 

@@ -17,7 +17,7 @@ class TorchModel(FittedModel):
 
     __module__ = "sparsewire"  # a saved Pipeline finds its stages by this
     _FRAMEWORK = Torch
-    _WEIGHTS = "weights.safetensors"
+    _WEIGHTS = weights.WEIGHTS
     module: torch.nn.Module
 
     def _save_weights(self, path: Path) -> None:

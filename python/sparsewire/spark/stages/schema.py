@@ -10,8 +10,9 @@ from pyspark.sql import types as T
 
 from ...frameworks.meaning import CLASSIFYING
 from ..data import columns
-from .inference import VECTORS, free_columns
+from .inference import free_columns
 from .model import FittedModel, label_column
+from .predictions import VECTORS, as_served, is_array
 
 
 def schema_after(stage: Any, df: DataFrame) -> T.StructType:
@@ -22,15 +23,16 @@ def schema_after(stage: Any, df: DataFrame) -> T.StructType:
     if not by_net or stage.isSet("features_col"):
         columns.resolve_features(df, settings, text=True)
     if fitted:
-        wide, text = stage._meaning.width > 1, bool(stage.labels) and (task or stage._meaning.task) in CLASSIFYING
-        listed = stage._meaning.listed
+        settings, signature = as_served(settings, stage._signature)
+        several, listed = is_array(settings, signature.meaning), signature.meaning.listed
+        text = bool(stage.labels) and signature.meaning.task in CLASSIFYING
     else:
         names = [] if by_net else columns.listed(settings["label_col"])
         kinds = [field.dataType for field in df.schema if field.name.lower() in map(str.lower, names)]
         listed = any(isinstance(kind, (T.ArrayType, VectorUDT)) for kind in kinds)
-        wide, text = listed or len(kinds) > 1, any("string" in kind.simpleString() for kind in kinds[:1])
+        text = any("string" in kind.simpleString() for kind in kinds[:1])
+        several = task == "multilabel" or (task == "regression" and (listed or len(kinds) > 1))
 
-    several = task == "multilabel" or (task == "regression" and wide)
     types: dict[str, T.DataType] = dict.fromkeys(VECTORS, VectorUDT())
     types["output_col"] = T.ArrayType(T.FloatType())
     types["prediction_col"] = T.ArrayType(T.DoubleType()) if several else T.DoubleType()

@@ -43,7 +43,7 @@ class LightningLearner(Learner):
     OUT_OF_MEMORY = OUT_OF_MEMORY
 
     def __init__(self, module: Any, collate: Collator, labels: Labels, watch: Watch, settings: Settings) -> None:
-        self._given, self._device, self._watch, self._settings = module, collate.device, watch, settings
+        self._given, self._device, self._settings = module, collate.device, settings
         self._module: Any = uncompiled(module)
         self._steps = Steps(collate, labels, watch)
         self._validation = Validation(self._module, self._steps, settings)
@@ -72,10 +72,21 @@ class LightningLearner(Learner):
             trainer.fit(self._given, rows, self._validation)
         module.eval()
 
+    def try_step(self, columns: Columns) -> None:
+        """Runs the training step without training, so that its loss can be watched. One that optimizes cannot be."""
+        self._validation = Validation(self._module, self._steps, {"eval_fn": None})
+        with Patches() as patches:
+            if self._module.automatic_optimization:
+                patches.set(self._module, "validation_step", self._validation.by_training_step)
+            self._validate([columns], Figures())
+
     def validate(self, batches: Iterable[Columns], figures: Figures) -> None:
         if self._settings["eval_fn"] is not None:
             self._validation.by_eval_fn(batches, figures)
-            return
+        else:
+            self._validate(batches, figures)
+
+    def _validate(self, batches: Iterable[Columns], figures: Figures) -> None:
         module, epochs = self._module, self._settings["epochs"]
         with Patches() as patches:
             trainer = make_trainer(module, self._device, self._settings, patches, max_epochs=epochs)
@@ -87,6 +98,3 @@ class LightningLearner(Learner):
 
     def conclude(self, figures: Figures) -> dict[str, float]:
         return self._validation.conclude(figures)
-
-    def evidence(self) -> Any:
-        return self._watch.evidence()

@@ -15,7 +15,7 @@ from ..watch import Watch, eager
 
 class Steps:
     def __init__(self, collate: Collator, labels: Labels, watch: Watch) -> None:
-        self._collate, self._labels, self._watch = collate, labels, watch
+        self._collate, self._labels, self.watch = collate, labels, watch
 
     def batch(self, columns: Columns) -> Batch:
         return self._collate(columns)
@@ -36,7 +36,7 @@ class Steps:
             if terms is not None:
                 stack.enter_context(eager())
                 stack.enter_context(terms)
-            with self._watch.at(f"lightning {place}"):
+            with self.watch.at(f"lightning {place}"):
                 yield
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from ...base import Columns, Settings, accepts
 from ...figures import Figures
-from ..terms import Terms
+from ..learner import evaluate
+from ..terms import Terms, record
 from .metric_objects import MetricObjects
 from .patches import Patches
 from .steps import Steps, loss_in
@@ -38,9 +39,9 @@ class Validation:
     def attach(self, patches: Patches) -> None:
         """A Trainer validates only a module that has a `validation_step`."""
         if not defines(self.module, "validation_step"):
-            patches.set(self.module, "validation_step", self._by_training_step)
+            patches.set(self.module, "validation_step", self.by_training_step)
 
-    def _by_training_step(self, batch: Any, batch_idx: int) -> Any:
+    def by_training_step(self, batch: Any, batch_idx: int) -> Any:
         if not self.module.automatic_optimization:
             raise ValueError("validation needs a validation_step in the LightningModule, or eval_fn")
         with Patches() as patches:
@@ -87,15 +88,9 @@ class Validation:
             patches.set(self.module, "log", _ignore)
             self.module.eval()
             for columns in batches:
-                batch, terms = self._steps.batch(columns), Terms()
-                with self._steps.watching("eval_fn", terms):
-                    found = self._eval_fn(self.module, batch)
-                found = found if isinstance(found, Mapping) else {"loss": found}
-                if found.get("loss") is None:
-                    raise ValueError(f'eval_fn must return the loss, or a dict with "loss" in it, got {found!r}')
-                for name, value in found.items():
-                    for term in _means(terms, value, len(columns[0])):
-                        figures.add_mean(name, *term)
+                batch = self._steps.batch(columns)
+                for name, terms in evaluate(self._eval_fn, self.module, batch, self._steps.watch).items():
+                    record(figures, name, terms, batch.size)
 
     def _run_batch(self, run: Callable[..., None], *args: Any) -> None:
         self._rows = self._waiting.popleft()
@@ -160,7 +155,10 @@ class Validation:
 
 def _means(terms: Terms, value: Any, rows: int) -> list[tuple[float, float, int]]:
     """Returns each term's mean, what it is a mean over, and its place."""
-    return [(float(term.value), term.over(rows), place) for place, term in enumerate(terms.of(value))]
+    return [
+        (float(term.value), rows if term.summed else term.over(rows), place)
+        for place, term in enumerate(terms.of(value))
+    ]
 
 
 def _ignore(*_: Any, **__: Any) -> None:

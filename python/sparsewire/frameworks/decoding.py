@@ -1,0 +1,97 @@
+"""Calls the user's `decode_fn`, and finds out what it does to single rows."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+DecodeFn = Callable[..., Any]
+#: A list of values for each feature column.
+Features = Sequence[Sequence[Any]]
+
+
+class ToTrainOn(list[Any]):
+    """A batch's values of one column, marked as being for a training step."""
+
+    def __getitem__(self, place: Any) -> Any:
+        found = super().__getitem__(place)
+        return ToTrainOn(found) if isinstance(place, slice) else found
+
+
+@functools.lru_cache(8)
+def _takes_training(kind: Callable[..., Any]) -> bool:
+    try:
+        return "training" in inspect.signature(kind).parameters
+    except ValueError:  # a built-in function may have no signature
+        return False
+
+
+def decode(decode_fn: DecodeFn, features: Features) -> Any:
+    known = _takes_training if decode_fn.__hash__ is not None else _takes_training.__wrapped__
+    told = {"training": isinstance(features[0], ToTrainOn)} if known(decode_fn) else {}
+    return decode_fn(*map(list, features), **told)
+
+
+def _parts(decoded: Any) -> Iterator[Any]:
+    """Yields the arrays and tensors of what `decode_fn` returned."""
+    if isinstance(decoded, (Mapping, tuple)) or (isinstance(decoded, list) and decoded and np.ndim(decoded[0])):
+        for part in decoded.values() if isinstance(decoded, Mapping) else decoded:
+            yield from _parts(part)
+    else:
+        yield decoded if hasattr(decoded, "shape") else np.asarray(decoded)
+
+
+def _row(features: Features, row: int) -> Features:
+    return [[column[row]] for column in features]
+
+
+def shapes_alone(decode_fn: DecodeFn, features: Features, *, skip: bool) -> list[Any]:
+    """Returns the shapes that each row is decoded to by itself. With `skip`, None stands for one that cannot be."""
+    shapes: list[Any] = []
+    for row in range(len(features[0])):
+        try:
+            shapes.append(tuple(tuple(part.shape) for part in _parts(decode(decode_fn, _row(features, row)))))
+        except Exception as error:
+            if not skip or isinstance(error, (MemoryError, ImportError)):  # which are no row's fault
+                raise
+            shapes.append(None)
+    return shapes
+
+
+def decodable(run: DecodeFn, features: Features) -> NDArray[np.bool_]:
+    """Returns the rows that can be decoded together. Where shapes do not fit, the commonest are the good ones."""
+
+    def fit(rows: NDArray[np.bool_]) -> bool:
+        try:
+            decoded = decode(run, [[column[row] for row in np.flatnonzero(rows).tolist()] for column in features])
+            return not isinstance(decoded, list) or len({np.shape(row) for row in decoded}) == 1
+        except Exception:
+            return False
+
+    if fit(good := np.ones(len(features[0]), bool)):
+        return good
+    shapes = shapes_alone(run, features, skip=True)
+    if not (good := np.array([shape is not None for shape in shapes])).any() or fit(good):
+        return good
+    commonest = Counter(filter(None, shapes)).most_common(1)[0][0]
+    return np.array([shape == commonest for shape in shapes])
+
+
+def is_random(decode_fn: DecodeFn, features: Features) -> bool:
+    """Whether some row is decoded to other values the second time, though it is not for training."""
+
+    def values(row: int) -> list[Any]:
+        parts = _parts(decode(decode_fn, _row(features, row)))
+        return [np.asarray(p.detach().to_dense().cpu().double() if hasattr(p, "detach") else p) for p in parts]
+
+    def alike(first: list[Any], second: list[Any]) -> bool:
+        pairs = zip(first, second, strict=False)
+        return len(first) == len(second) and all(np.array_equal(a, b, a.dtype.kind == "f") for a, b in pairs)
+
+    return not all(alike(values(row), values(row)) for row in range(len(features[0])))
