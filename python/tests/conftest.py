@@ -17,6 +17,10 @@ os.environ["SPARSEWIRE_HISTORY"] = "off"
 os.environ["DO_NOT_TRACK"] = os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seeds", default="0:24", help="the first:last seeds of test_differential.py")
+
+
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     from pyspark.sql import SparkSession
