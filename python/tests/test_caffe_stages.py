@@ -175,8 +175,15 @@ def test_a_caffe_on_spark_job_trains_on_its_own_dataframe(spark, tmp_path):
 def test_a_selection_of_caffe_on_sparks_is_not_passed_over_in_silence(images, tmp_path):
     settings = 'batch_size: 16 channels: 3 height: 8 width: 8 dataframe_column_select: "kind - 1 as label"'
     net = layer("MemoryData", "", "data label", f"memory_data_param {{ {settings} }}") + BODY
-    with pytest.warns(UserWarning, match=r"pass df.selectExpr\('kind - 1 as label'\)"), pytest.raises(sw.DataError):
-        estimator(tmp_path, net).fit(images.limit(0))
+    with pytest.raises(ValueError, match=r"pass df.selectExpr\('kind - 1 as label'\)"):
+        estimator(tmp_path, net).fit(images)
+
+
+def test_an_image_that_cannot_be_decoded_is_a_bad_row(spark, tmp_path):
+    df = table(spark, features=[png(PIXELS[0])[:40], *map(png, PIXELS[1:])], label=LABELS)
+    fitted = estimator(tmp_path, on_bad_rows="skip").fit(df)
+    assert fitted.summary.skipped_rows == 1
+    assert [row.prediction is None for row in fitted.transform(df).take(2)] == [True, False]
 
 
 def test_an_lstm_takes_a_sequence_in_each_row(spark, tmp_path):

@@ -72,8 +72,10 @@ def test_a_client_works_with_a_server_of_the_other_release(standing, tmp_path, c
 
 def test_a_released_server_says_what_it_is_too_old_for(standing):
     model = {"w": np.zeros(4), "ids": np.array([2**40 + 1])}
-    with pytest.warns(RuntimeWarning, match=r"the server is too old to keep .* integers beyond 2\*\*24"):
-        job = sw.Job(model, servers=[standing(program=BINARIES["released"])])
+    servers = [standing(program=BINARIES["released"])]
+    with pytest.raises(sw.SparsewireError, match=r"the server is too old to keep .* integers beyond 2\*\*24"):
+        sw.Job(model, servers=servers)
+    job = sw.Job({"w": np.zeros(4)}, servers=servers)
     with job, pytest.raises(sw.SparsewireError, match="the server is too old for a callback to stop a fit: upgrade it"):
         job._stop()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,14 +21,14 @@ def post(agent: Agent, ticket: Any, epoch: int, rank: int, data: bytes) -> None:
 
 
 def post_extras(agent: Agent, ticket: Any, rank: int, data: bytes | None, *, needed: bool = True) -> None:
-    """A server that cannot keep them still trains the rest of the model, as it always has."""
+    """A server that cannot keep them is refused if they are `needed`, since they would be lost."""
     try:
         if data is not None:
             post(agent, ticket, EXTRAS, rank, data)
     except OldServerError:
         lost = "extra state, attributes, buffers that start infinite and integers beyond 2**24"
         if needed:
-            warnings.warn(f"the server is too old to keep the model's {lost}: upgrade it", RuntimeWarning, stacklevel=1)
+            raise OldServerError(f"the server is too old to keep the model's {lost}: upgrade it") from None
 
 
 def fetch(agent: Agent, ticket: Any, epoch: int) -> list[bytes]:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import DataError
+from .decoding import DecodeFn
 from .ids import Trace
 from .learner import Columns as Columns
 from .learner import Learner
@@ -135,6 +136,10 @@ class Framework(ABC):
     @abstractmethod
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
         """Returns the outputs in evaluation mode: the first alone, unless `output_col` is a list."""
+
+    @abstractmethod
+    def decoder(self) -> DecodeFn | None:
+        """Returns the function that reads a batch's features, if they are not plain numbers. It may fail on a row."""
 
     @abstractmethod
     def learner(self, sample: Columns) -> Learner:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..base import Columns, Evidence, Facts, Input, Moved, Settings
+from ..decoding import DecodeFn
 from ..learner import Learner
 from ..meaning import Form
 from ..pytorch import serving
@@ -119,6 +120,11 @@ class Caffe(Torch):
         with self._mode(training=True):
             self.model.graph.loss(self._collate(columns).named_inputs)
         return {name: values for name, values in self.statistics(self.model).items() if name in names}
+
+    def decoder(self) -> DecodeFn | None:
+        if not any(source.decoded for source in self.signature.of("feature")):
+            return None
+        return lambda *features: tuple(self._collate(features).named_inputs.values())
 
     def learner(self, sample: Columns) -> Learner:
         return CaffeLearner(self.model, self._collate, self._settings)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .. import ids
 from ..base import Columns, Evidence, Facts, Framework, Input, Settings
+from ..decoding import DecodeFn
 from ..learner import Learner
 from ..meaning import Form
 from ..signature import Signature
@@ -137,6 +138,10 @@ class Keras(Framework):
         statistics.keep_only_latest(self.model)
         self._train_forward(self._collate.inputs(columns))
         return {name: values for name, values in statistics.read(self.model).items() if name in names}
+
+    def decoder(self) -> DecodeFn | None:
+        decode_fn: DecodeFn | None = self._settings["decode_fn"]
+        return decode_fn
 
     def learner(self, sample: Columns) -> Learner:
         if self.signature.meaning.width:  # labels are packed as the outputs are

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ...core.extras import undisturbed
 from .. import ids
 from ..base import Columns, Evidence, Facts, Framework, Input, Settings
+from ..decoding import DecodeFn
 from ..figures import Figures
 from ..learner import Learner
 from ..meaning import Form
@@ -136,6 +137,10 @@ class Torch(Framework):
     def batch_statistics(self, columns: Columns, names: Collection[str]) -> dict[str, NDArray[Any]]:
         with self._mode(training=True), eager():
             return statistics.of_batch(self.model, names, lambda: self._forward(columns))
+
+    def decoder(self) -> DecodeFn | None:
+        decode_fn: DecodeFn | None = self._settings["decode_fn"]
+        return decode_fn
 
     def learner(self, sample: Columns) -> Learner:
         return self._learner(Watch())

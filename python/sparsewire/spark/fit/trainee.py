@@ -47,7 +47,7 @@ class Trainee:
         self.validation.close()
 
     def read(self, batches: Iterable[pa.RecordBatch]) -> None:
-        skip, decode_fn = self.settings["on_bad_rows"] == "skip", self.settings["decode_fn"]
+        skip, decode_fn = self.settings["on_bad_rows"] == "skip", self.framework.decoder()
         take_in = intake.Intake(self._signature, self._recipe.sources, skip=skip)
         for given in batches:
             arrays = take_in(given.columns)[0]

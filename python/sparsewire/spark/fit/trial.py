@@ -83,7 +83,7 @@ class Trial:
 
     def _take(self, sample: Sequence[pa.Array]) -> None:
         """Keeps the good rows, and completes the shapes from them."""
-        signature, decode_fn = self._signature, self._settings["decode_fn"]
+        signature, decode_fn = self._signature, self._local.decoder()
         lenient = intake.Intake(signature, signature.sources, skip=True)
         rows, good = lenient(sample)
         if not len(good):
@@ -103,12 +103,13 @@ class Trial:
 
     def _look_at_output(self) -> bool:
         """A model that only its own step can call, such as a GAN, trains all the same."""
-        settings, columns = self._settings, intake.batch_of(self._signature, self._rows, np.zeros(1, int).repeat(2))
+        settings, rows = self._settings, np.arange(self._size) % len(self._rows[0])
+        columns = intake.batch_of(self._signature, self._rows, rows)
         needed = settings["task"] or metrics.wanted(settings["metrics"], settings["monitor"])
         try:
             outputs = self._local.predict(columns)
             name, output = next(iter(outputs.items()))
-            width = output.reshape(2, -1).shape[1]
+            width = output.reshape(self._size, -1).shape[1]
         except Exception as error:
             if isinstance(error, DataError) or needed or isinstance(settings["output_col"], list) or not self._patient:
                 raise

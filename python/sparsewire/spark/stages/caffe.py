@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -110,11 +111,11 @@ class CaffeEstimator(TrainingEstimator[CaffeModel]):
         spec, blueprint = definition.read_solver(path)
         blueprint = shapes.with_input_shape(blueprint, settings["input_shape"])
         wiring = _checked_wiring(blueprint)
-        _warn_of_selections(blueprint)
+        _refuse_selections(blueprint)
         found = {**_REPLACED, **settings, columns.AS_STORED: True}
         found |= self._columns(found, wiring, dataset)
         say = functools.partial(print, "sparsewire:", file=sys.stderr) if settings["verbose"] else lambda _: None
-        blueprint = shapes.with_sample(blueprint, _sample(found, wiring, dataset), say)
+        blueprint = _with_shapes(blueprint, found, wiring, dataset, say)
         found["model_fn"] = functools.partial(Net, blueprint)
         outputs = Outputs(net := functions.build(Caffe, found["model_fn"], 0))
         if not (outputs.predicts or self.isSet("prediction_col")):
@@ -154,28 +155,36 @@ def _checked_wiring(blueprint: Blueprint) -> Wiring:
     return train
 
 
-def _warn_of_selections(blueprint: Blueprint) -> None:
+def _refuse_selections(blueprint: Blueprint) -> None:
     """CaffeOnSpark applies these to the source that it reads, which the user has read here."""
     for spec in blueprint.phases[TRAIN].layers:
         if not all(map(str.isidentifier, selected := spec.memory_data_param.dataframe_column_select)):
-            warnings.warn(
-                f'the dataframe_column_select of layer "{spec.name}" is not applied: '
-                f"pass df.selectExpr({', '.join(map(repr, selected))}), and remove it",
-                stacklevel=1,
+            raise CaffeError(
+                f'the dataframe_column_select of layer "{spec.name}" cannot be applied: '
+                f"pass df.selectExpr({', '.join(map(repr, selected))}), and remove it"
             )
 
 
-def _sample(settings: Settings, wiring: Wiring, df: DataFrame) -> dict[str, tuple[str, Any]]:
+def _with_shapes(blueprint: Blueprint, settings: Settings, wiring: Wiring, df: DataFrame, say: Any) -> Blueprint:
+    """Takes the shapes that the data layers leave open from the first row that can be read."""
+    chosen = [column for _, column in (*columns.resolve_features(df, settings), *columns.resolve_labels(df, settings))]
+    some = df.select([column.alias(f"c{i}") for i, column in enumerate(chosen)]).dropna().limit(16).collect()
+    while settings["on_bad_rows"] == "skip" and some[1:]:
+        with contextlib.suppress(Exception):  # the last row raises whatever is no one row's fault
+            return shapes.with_sample(blueprint, _sample(settings, wiring, some), say)
+        some.pop(0)
+    return shapes.with_sample(blueprint, _sample(settings, wiring, some), say)
+
+
+def _sample(settings: Settings, wiring: Wiring, some: Sequence[Row]) -> dict[str, tuple[str, Any]]:
     """Returns, for each input, its column and the value of that in one row."""
     features, labels = (columns.listed(settings[name]) for name in ("features_col", "label_col"))
     inputs = rows.inputs_for(labels, wiring.labels, (), "label_col")
     if settings["decode_fn"] is None:
         inputs = rows.inputs_for(features, wiring.features, wiring.markers, "features_col") + inputs
-    chosen = [column for _, column in (*columns.resolve_features(df, settings), *columns.resolve_labels(df, settings))]
-    some = df.select([column.alias(f"c{i}") for i, column in enumerate(chosen)]).dropna().limit(16).collect()
     if not some:
         raise DataError(f"there are no rows of {features + labels} to train on: there are none, or all hold nulls")
-    values = [_typical([row[i] for row in some]) for i in range(len(chosen))]
+    values = [_typical([row[i] for row in some]) for i in range(len(some[0]))]
     names = [*features, *labels]
     if settings["decode_fn"] is not None:
         made = rows.decode([[value] for value in values[: len(features)]], settings["decode_fn"], wiring)

@@ -143,9 +143,9 @@ class _Predictor:
         try:
             return rows, self._batch(features, rows)
         except Exception:
-            if not (self._skip and self._decode_fn):
+            if not self._skip or (decoder := self._local.decoder()) is None:
                 raise
-            good = intake.decodable(self._decode_fn, [array.take(rows) for array in features], len(rows))
+            good = intake.decodable(decoder, [array.take(rows) for array in features], len(rows))
             if good.all():
                 raise
         return rows[good], self._batch(features, rows[good]) if good.any() else []
