@@ -104,7 +104,7 @@ class Net(nn.Module):
         self.to(dtype)
 
     def forward(self, rows, *features):
-        if self.training and TaskContext.get():
+        if self.training and torch.is_grad_enabled() and TaskContext.get():
             with Path(self.log, str(os.getpid())).open("a") as file:
                 print(*rows.flatten().tolist(), file=file)
         x = sum(layer(values) for layer, values in zip(self.inputs, features, strict=True))

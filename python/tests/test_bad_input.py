@@ -84,7 +84,7 @@ def test_each_is_refused_and_the_server_goes_on(standing, tmp_path):
     pid = standing.processes[0].pid
     resource.prlimit(pid, resource.RLIMIT_DATA, (512 << 20, 512 << 20))
     model = {"w": np.zeros(SIZE), "room": np.zeros(10_000)}  # a packet's limit grows with the model
-    with sw.Job(model, servers=[server], rule="easgd") as job, sw.Job(model, servers=[server]) as other:
+    with sw.Job(model, 2, servers=[server], rule="easgd") as job, sw.Job(model, servers=[server]) as other:
         token, name = job.ticket.token, job.ticket.job
         (result,) = call(
             server, "DoAction", [field(1, b"describe") + field(2, json.dumps({"job": name}).encode())], token

@@ -100,7 +100,7 @@ def test_saving_and_loading_refuse_what_would_lose_something(spark, tmp_path):
 
     newer = shutil.copytree(FORMAT_1, tmp_path / "newer")
     metadata = json.loads((newer / "metadata/part-00000").read_text())
-    metadata["sparsewire"]["format"] = 2
+    metadata["sparsewire"]["format"] = 3
     (newer / "metadata/part-00000").write_text(json.dumps(metadata))
-    with pytest.raises(sw.SparsewireError, match="has format 2"):
+    with pytest.raises(sw.SparsewireError, match="has format 3"):
         sw.TorchModel.load(str(newer))

@@ -1,5 +1,6 @@
-"""What users stored with release 912b959 opens whole. Its Keras stages are tested beside Keras."""
+"""What users stored with earlier releases opens whole. Their Keras stages are tested beside Keras."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import released
+import released_second
 from models import accuracy
 from pyspark.ml import PipelineModel
 
@@ -54,3 +56,14 @@ def test_pickled_stages_gain_the_newer_settings(spark):
     df = released.frame(spark)
     assert accuracy(stage.fit(df, {stage.learning_rate: 0.05}).transform(df)) > 0.95
     assert accuracy(fitted.transform(df)) > 0.97
+
+
+@pytest.mark.parametrize("name", ["baskets", "narrow"])
+def test_a_stage_of_the_second_release_predicts_as_it_did_also_once_it_is_saved_again(spark, tmp_path, name):
+    fitted = sw.TorchModel.load(str(FIXTURES / "second-release" / name))
+    fitted.save(str(tmp_path / "again"))
+    wanted = json.loads((FIXTURES / "second-release" / "predictions.json").read_text())[name]
+    for stage in fitted, sw.TorchModel.load(str(tmp_path / "again")):
+        for found, then in zip(released_second.predictions(stage, spark), wanted, strict=True):
+            assert found[0] + found[1] == pytest.approx(then[0] + then[1], abs=1e-6)
+            assert found[2:] == then[2:]
