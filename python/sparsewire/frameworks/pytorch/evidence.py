@@ -42,7 +42,7 @@ def _shown(call: Call, given: torch.Tensor, output: torch.Tensor, label: torch.T
         return Evidence()
     if call.loss is F.binary_cross_entropy:
         shown = form(probabilities=output, logits=output.sigmoid(), logarithms=output.exp())
-    elif call.loss is F.nll_loss:
+    elif call.loss in (F.nll_loss, F.kl_div):
         shown = form(logarithms=output, logits=output.log_softmax(1), probabilities=output.log())
     else:
         shown = form(logits=output, probabilities=output.log())

@@ -15,7 +15,7 @@ from ..meaning import Task
 
 _BY_TASK: dict[Task, list[Any]] = {
     "binary": [F.binary_cross_entropy, F.binary_cross_entropy_with_logits, F.multilabel_soft_margin_loss],
-    "multiclass": [F.cross_entropy, F.nll_loss, F.multi_margin_loss],
+    "multiclass": [F.cross_entropy, F.nll_loss, F.multi_margin_loss, F.kl_div],
     "regression": [F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss, F.poisson_nll_loss, F.gaussian_nll_loss],
 }
 STOCK = {loss: task for task, losses in _BY_TASK.items() for loss in losses}
