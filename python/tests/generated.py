@@ -209,6 +209,8 @@ class Case:
             "dtype": pick(rng, torch.float32, torch.float32, torch.bfloat16, torch.float16),
             "log": str(log),
         }
+        if shape["norm"]:  # on batches this small, a higher rate makes the plain loop itself chaotic
+            rate = min(rate, 0.01)
         optimizer_fn = pick(
             rng,
             lambda weights: torch.optim.SGD(weights, rate, 0.5, weight_decay=0.01),

@@ -46,9 +46,13 @@ def plain_loop(case, fitted, steps):
     for rows in steps:
         optimizer.zero_grad()
         loss = case.loss(model, rows)
-        if loss.isnan() and case.settings["loss_fn"] is known_only:  # its gradient would be NaN too
+        if loss.isnan() and case.settings.get("loss_fn") is known_only:  # its gradient would be NaN too
             continue
-        if loss.isnan() and case.settings["accumulate"] > 1 and isinstance(case.settings["loss_fn"], torch.nn.Module):
+        if (
+            loss.isnan()
+            and case.settings["accumulate"] > 1
+            and isinstance(case.settings.get("loss_fn"), torch.nn.Module)
+        ):
             continue  # with nothing to count, there is no gradient
         loss.backward()
         if case.settings["clip_grad_norm"]:

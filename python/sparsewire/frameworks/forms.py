@@ -1,7 +1,8 @@
 """Reads whether an output is logits or probabilities from the operations that made it.
 
-A learnt layer makes logits of whatever goes in, and a sigmoid or a softmax makes probabilities. Anything else that
-bounds a value, or computes with probabilities other than by a mean or a product, makes it unknown.
+A learnt layer makes logits of whatever goes in, and a sigmoid or a softmax makes probabilities. A multiple of
+a tanh that reaches beyond one is capped logits. Anything else that bounds a value, or computes with probabilities other
+than by a mean or a product, makes it unknown.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ Kind = Literal[
     "layer",
     "keeps",
     "joins",
+    "tanh",
     "bounds",
     "clips",
     "exp",
@@ -45,9 +47,9 @@ class Operation(NamedTuple):
 
 
 class _Value(NamedTuple):
-    #: A Form, "constant", "weights" for what depends on no row, or "unknown".
+    #: A Form, "constant", "weights" for what depends on no row, "tanh", or "unknown".
     kind: str
-    #: Of probabilities: the multiple of one that it is.
+    #: Of probabilities or a tanh: the multiple of one that it is.
     scale: float = 1.0
 
 
@@ -69,6 +71,8 @@ def form(output: Any, describe: Callable[[Any], Operation]) -> Form | None:
         found = value(output)
     except RecursionError:
         return None
+    if found.kind == "tanh" and found.scale > 1:
+        return "logits"
     forms: dict[str, Form] = {"weights": "logits", **{name: name for name in FORMS}}
     return forms.get(found.kind) if _is_one(found.scale) else None
 
@@ -85,6 +89,10 @@ def _combined(operation: Operation, given: list[_Value]) -> _Value:
         return _Value("probabilities")
     if kinds == {"probabilities"}:
         return _of_probabilities(operation, [each.scale for each in given])
+    if kind == "tanh":
+        return _Value("tanh")
+    if kinds == {"tanh"}:
+        return _scaled(operation, given[0])
     if kind in ("bounds", "clips", "exp") or (kind == "divide" and len(given) == 2 and given[1] != _WEIGHTS):
         return _UNKNOWN
     return _LOGITS if "logits" in kinds and (kind != "joins" or kinds <= {"logits", "weights"}) else _UNKNOWN
@@ -92,13 +100,17 @@ def _combined(operation: Operation, given: list[_Value]) -> _Value:
 
 def _of_probabilities(operation: Operation, scales: list[float]) -> _Value:
     """Follows a product, and a mean that is written as a sum and a division."""
-    kind, factor = operation.kind, operation.factor
+    kind = operation.kind
     if kind == "log":
         return _Value("logarithms") if _is_one(scales[0]) else _UNKNOWN
     if kind in ("add", "clips"):
         return _Value("probabilities", sum(scales))
     if kind == "multiply" and len(scales) == 2:
         return _Value("probabilities", math.prod(scales))
-    if factor and kind in ("multiply", "divide"):
-        return _Value("probabilities", scales[0] * factor if kind == "multiply" else scales[0] / factor)
-    return _UNKNOWN
+    return _scaled(operation, _Value("probabilities", scales[0]))
+
+
+def _scaled(operation: Operation, value: _Value) -> _Value:
+    if not (factor := operation.factor):
+        return _UNKNOWN
+    return _Value(value.kind, value.scale * factor if operation.kind == "multiply" else value.scale / factor)
