@@ -92,7 +92,7 @@ class Net(nn.Module):
             "basket": lambda _: nn.EmbeddingBag(IDS + 1, 4, padding_idx=IDS),
         }
         self.inputs = nn.ModuleList(makers[kind](width) for kind, width in zip(kinds, widths, strict=True))
-        layers = [nn.Linear(4, hidden), nn.BatchNorm1d(hidden) if norm else nn.Identity(), nn.Tanh()]
+        layers = [nn.Linear(4, hidden), nn.BatchNorm1d(hidden, 0.1) if norm else nn.Identity(), nn.Tanh()]
         self.body = nn.Sequential(*layers, nn.Linear(hidden, hidden), nn.Tanh(), nn.Linear(hidden, outputs))
         if constant == "buffer":
             self.register_buffer("mixing", torch.randn(4, 4), persistent=False)
@@ -209,7 +209,7 @@ class Case:
             "dtype": pick(rng, torch.float32, torch.float32, torch.bfloat16, torch.float16),
             "log": str(log),
         }
-        if shape["norm"]:  # on batches this small, a higher rate makes the plain loop itself chaotic
+        if shape["norm"]:  # on batches this small, a higher rate or a tiny eps makes the plain loop itself chaotic
             rate = min(rate, 0.01)
         optimizer_fn = pick(
             rng,

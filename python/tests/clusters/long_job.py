@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import torch
+from pyspark import TaskContext
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -26,7 +27,8 @@ def model():
 
 
 def step(module, optimizer, batch):
-    (notes / "training").touch()
+    if TaskContext.get():  # the driver tries a step too
+        (notes / "training").touch()
     optimizer.zero_grad()
     (loss := torch.nn.functional.cross_entropy(module(*batch.inputs), batch.label)).backward()
     optimizer.step()
