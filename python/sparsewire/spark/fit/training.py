@@ -60,8 +60,7 @@ class Trainer:
     def __init__(self, plan: Plan, rank: int, trainee: Trainee) -> None:
         self._plan, self._rank, self._trainee = plan, rank, trainee
 
-    def run(self, attempt: int) -> bool:
-        """Returns whether it took a step."""
+    def run(self, attempt: int) -> None:
         plan, trainee, rows = self._plan, self._trainee, self._trainee.training.rows
         wait_for = plan.wait_for if rows else 1  # without rows it joins only so that nobody waits for it
         if rows:
@@ -69,10 +68,8 @@ class Trainer:
                 trainee.prepare()
             trainee.learner.begin(trainee.settings["epochs"] * _batches(rows, plan.ticket.settings["batch_size"]))
         with Worker(plan.ticket, trainee.framework.model, self._rank, attempt=attempt, wait_for=wait_for) as worker:
-            inherited = worker.steps
             if rows:
                 trainee.learner.train(WorkerFeed(plan, self._rank, trainee, worker))
-            return worker.steps > inherited
 
 
 def _batches(rows: int, size: int) -> int:
