@@ -76,10 +76,11 @@ def test_an_open_form_is_refused_until_it_is_declared(spark):
         (3, X[:, :3].argmax(1), lambda z, y: -z.softmax(1).gather(1, y[:, None]).mean(), lambda z: z.argmax(1)),
         (1, np.exp(X[:, 0]), lambda z, y: F.mse_loss(z, y.log1p()), None),
         (1, X[:, 0], lambda z, y: F.mse_loss(z, y / 100), None),
+        (1, SIGN, lambda z, y: (z - 9 * y).abs().mean(), None),
         (3, X[:, :3].argmax(1), lambda z, y: F.cross_entropy(-z, y), None),
         (3, X[:, :3].argmax(1) + 1, lambda z, y: F.cross_entropy(z, y - 1), None),
     ],
-    ids=["a hinge", "a logarithm", "classes", "another function", "another unit", "distances", "classes from 1"],
+    ids=["a hinge", "a logarithm", "classes", "another function", "another unit", "marks", "distances", "from 1"],
 )
 def test_a_prediction_is_what_the_loss_is_least_at_or_is_left_out(spark, recwarn, width, label, loss_fn, predicted):
     df = table(spark, features=X, label=label)

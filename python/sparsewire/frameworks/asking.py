@@ -59,10 +59,14 @@ def _in_form(logits: Array, form: Form | None, *, each: bool) -> Array:
 
 
 def _prefers_its_side(loss: Loss, truth: Array, form: Form) -> bool:
-    sure, unsure, wrong, badly = (
-        loss(_in_form(size * (2 * truth[:, None] - 1), form, each=True), truth) for size in (8, 0.5, -0.5, -8)
-    )
-    return sure <= unsure < wrong <= badly
+    """Each mark is asked by itself, so that one's gain cannot hide the other's loss."""
+
+    def prefers(mark: float) -> bool:
+        margins = (np.where(truth == mark, size, 0.5) * (2 * truth - 1) for size in (8, 0.5, -0.5, -8))
+        sure, unsure, wrong, badly = (loss(_in_form(each[:, None], form, each=True), truth) for each in margins)
+        return sure <= unsure < wrong <= badly
+
+    return all(map(prefers, np.unique(truth)))
 
 
 def _of_marks(loss: Loss, rows: int, width: int, form: Form) -> Evidence:
