@@ -45,9 +45,10 @@ def ask(function: Loss, output: Sequence[int], label: Sequence[int], facts: Fact
 
 
 def _is_least(loss: Loss, at: Array, truth: Array, step: float) -> bool:
-    """Nothing near is better, and far off in both directions is worse."""
-    least = loss(at, truth)
-    near = [loss(at + shift, truth) for shift in (-step, step, (at.mean() - at) / 50, (at - at.mean()) / 50)]
+    """Nothing near is better, for the low values or the high ones, and far off in both directions is worse."""
+    least, high = loss(at, truth), at > at.mean()
+    shifts = [step * rows for rows in (True, high, ~high)] + [(at - at.mean()) / 50]
+    near = [loss(at + sign * shift, truth) for shift in shifts for sign in (-1, 1)]
     return least <= min(near) and least < min(loss(at - 50 * step, truth), loss(at + 50 * step, truth))
 
 
