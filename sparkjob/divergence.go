@@ -9,7 +9,7 @@ const risingLoss, leastGrowth, blowUp = 10, 2, 4000
 // calmGrowth is how far the weights may have grown for a rise of the loss still to be the rows' doing.
 const calmGrowth = 1.1
 
-// beyondLabels is a growth of the weights that no spike accounts for.
+// beyondLabels is a growth of the weights that no rows account for.
 const beyondLabels = 1e4
 
 // sizes are the root mean square of the centre's weights.
@@ -26,8 +26,10 @@ type sizes struct {
 
 // blownUp takes the latest loss, and its ratio to the first.
 func (s sizes) blownUp(loss, rise float64) bool {
-	if rise /= max(1, s.Calm); s.Spike > 0 && s.Latest < beyondLabels*s.Sound {
-		rise = min(rise, loss/s.Spike)
+	if s.Latest < beyondLabels*s.Sound {
+		if rise /= max(1, s.Calm); s.Spike > 0 {
+			rise = min(rise, loss/s.Spike)
+		}
 	}
 	return rise > risingLoss && s.Latest > leastGrowth*s.Sound && rise*s.Latest*s.Latest > blowUp*s.Sound*s.Sound
 }

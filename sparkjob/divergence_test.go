@@ -11,6 +11,7 @@ func TestDivergenceNeedsALossThatFollowsTheWeights(t *testing.T) {
 		"within the first period": {[]period{{1e25, 1e9}, {1e20, 1e9}}, true},
 		"slowly":                  {[]period{{3, 1.7}, {9, 3}, {30, 5}, {90, 9}, {900, 30}}, true},
 		"ahead of its weights":    {[]period{{1e6, 1}, {1e6, 50}}, true},
+		"far ahead of them":       {[]period{{1e20, 1}, {1e20, 1}, {1e20, 1e7}}, true},
 		"large labels":            {[]period{{0.9, 100}, {0.1, 1e4}}, false},
 		"a harder task":           {[]period{{0.5, 1.5}, {20, 2}, {200, 4}}, false},
 		"a sudden, other task":    {[]period{{0.1, 1}, {1e7, 1}, {100, 1.05}, {1e7, 9}}, false},
