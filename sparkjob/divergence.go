@@ -34,6 +34,15 @@ func (s sizes) blownUp(loss, rise float64) bool {
 	return rise > risingLoss && s.Latest > leastGrowth*s.Sound && rise*s.Latest*s.Latest > blowUp*s.Sound*s.Sound
 }
 
+// baseline is what a rank's rise is measured from. One that begins after the others' loss has risen
+// may have begun with weights that had blown up, so it takes theirs.
+func (p *Progress) baseline(opening *float32) *float32 {
+	if loss, rise := p.loss(); rise > risingLoss {
+		return new(min(*opening, float32(*loss/rise)))
+	}
+	return opening
+}
+
 // Measure notes the root mean square of the centre's weights.
 func (p *Progress) Measure(size float64) {
 	s := &p.sizes

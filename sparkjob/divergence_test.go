@@ -28,3 +28,17 @@ func TestDivergenceNeedsALossThatFollowsTheWeights(t *testing.T) {
 		}
 	}
 }
+
+func TestAWorkerThatBeginsLateDoesNotHideDivergence(t *testing.T) {
+	settings := DefaultSettings()
+	settings.Workers = 2
+	p := NewProgress(settings)
+	p.Measure(1)
+	for rank, opening := range []float32{1, 1e20} {
+		p.Record(rank, Report{Steps: 1, Loss: new(float32(1e20)), Opening: &opening}, false, 1)
+		p.Measure(1e7)
+	}
+	if !p.Totals().Diverged {
+		t.Error("it has not diverged")
+	}
+}

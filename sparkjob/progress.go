@@ -125,7 +125,10 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 	}
 	p.sizes.Spike = max(p.sizes.Spike, float64(r.Spike))
 	if r.Loss != nil {
-		w.First, w.Loss = cmp.Or(w.First, r.Opening, r.Loss), r.Loss
+		if w.First == nil {
+			w.First = p.baseline(cmp.Or(r.Opening, r.Loss))
+		}
+		w.Loss = r.Loss
 	}
 	if i := w.Epochs - len(p.history); i >= 0 && w.Epochs < MaxEpochs {
 		for i >= len(p.open) {

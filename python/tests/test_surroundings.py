@@ -76,7 +76,7 @@ def test_a_model_over_2_gb_is_saved_and_loaded(spark, tmp_path):
     module = huge().requires_grad_(False)
     module[0][-1] = 7
     stage = sw.TorchModel(module, sw.Summary(), Signature(()))
-    stage.setParams(model_fn=huge, features_col="features").save(str(tmp_path / "model"))
+    sw.TorchEstimator(model_fn=huge)._copyValues(stage).save(str(tmp_path / "model"))
     weights = tmp_path / "model" / "weights.safetensors"
     assert weights.stat().st_size > 2**31
     assert sw.TorchModel.load(str(tmp_path / "model")).module[0][-1] == 7
