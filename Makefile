@@ -3,9 +3,6 @@ GOLANGCI_LINT_VERSION := 2.12.2
 OLD_SPARK_VERSION := 3.5.10
 SEAWEEDFS_VERSION := 4.18
 KRB5_VERSION := 1.21.3
-APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
-# The last release, which this tree must stay compatible with.
-RELEASE := 912b959
 FUZZ_TIME ?= 5s
 
 BIN := $(CURDIR)/.venv/bin
@@ -16,7 +13,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 export PATH := $(BIN):$(PATH)
 
-.PHONY: tools binary jar setup demo demo-scala test test-go test-python test-race test-long test-clusters test-caffe test-oldest fuzz lint released apidiff cluster-tools caffe-tools lint-tools clean
+.PHONY: tools binary jar setup demo demo-scala test test-go test-python test-race test-long test-clusters test-caffe test-oldest fuzz lint cluster-tools caffe-tools lint-tools clean
 
 demo: tools
 	@$(MAKE) --no-print-directory --jobs=2 .venv/.demo
@@ -89,7 +86,7 @@ fuzz:
 	done
 
 # A fit spends half its time waiting for Spark, so two run side by side. Each process shares one Spark session.
-test-python: setup released
+test-python: setup
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m 'not long'
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile python/tests/tfkeras
 
@@ -100,22 +97,6 @@ test-race:
 
 test-long: setup test-race
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m long
-
-released: .tools/released/$(BINARY)
-
-.tools/released/$(BINARY):
-	rm -rf .tools/released && mkdir -p .tools/released
-	git archive $(RELEASE) | tar -x -C .tools/released
-	cd .tools/released && $(STATIC) go build -buildvcs=false -o $(BINARY) ./cmd/sparsewire
-
-# Fails if a Go program that was written against the release would no longer compile.
-apidiff: released .tools/bin/apidiff
-	cd .tools/released && $(STATIC) ../bin/apidiff -m -w api $$(go list -m)
-	$(STATIC) .tools/bin/apidiff -m -incompatible .tools/released/api $$(go list -m) >.tools/released/breaks
-	@! grep . .tools/released/breaks
-
-.tools/bin/apidiff:
-	$(STATIC) GOBIN=$(abspath $(@D)) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 # Real HDFS, YARN, Kerberos, S3, Spark standalone, Spark Connect and Spark 3.5, all on loopback.
 test-clusters: setup jar cluster-tools
@@ -128,7 +109,7 @@ OLDEST := .tools/oldest
 # Exports to ONNX need newer versions, and Keras's own `load_model` cannot yet read a tf_idf layer there.
 NOT_OLDEST := not onnx and not export and not optimizers_of_its_own and not the_vocabulary_is_saved
 OLDEST_PYTHON ?= $(PYTHON)
-test-oldest: setup released
+test-oldest: setup
 	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(OLDEST)
 	$(UV_INSTALL) --python $(OLDEST) --resolution lowest-direct --requirement pyproject.toml --extra spark --extra torch --extra keras --extra caffe
 	$(BIN)/uv pip freeze --quiet --python $(OLDEST) >$(OLDEST)/pins

@@ -21,8 +21,8 @@ import (
 	"google.golang.org/grpc/tap"
 )
 
-// ProtocolVersion is the newest version of the wire protocol that this package speaks.
-const ProtocolVersion = 1
+// ProtocolVersion is the version of the wire protocol. A server refuses a client that names another.
+const ProtocolVersion = 2
 
 const (
 	protocolHeader = "sparsewire-protocol"
@@ -124,10 +124,8 @@ func NewServer(service Service, config *tls.Config, log *slog.Logger) *Server {
 }
 
 func admit(ctx context.Context, service Service) error {
-	if text := header(ctx, protocolHeader); text != "" {
-		if version, err := strconv.Atoi(text); err != nil || version < 1 || version > ProtocolVersion {
-			return Errorf(Mismatch, "the client speaks protocol version %.20q, this server up to %d: upgrade the server", text, ProtocolVersion)
-		}
+	if text := header(ctx, protocolHeader); text != "" && text != strconv.Itoa(ProtocolVersion) {
+		return Errorf(Mismatch, "the client speaks protocol version %.20q, and this server version %d: upgrade both to one release", text, ProtocolVersion)
 	}
 	call := callOf(ctx)
 	if err := service.Authenticate(call.Token); err != nil {

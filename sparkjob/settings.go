@@ -11,13 +11,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/sparsewire/sparsewire/easgd"
 )
 
 // The names of the rules.
@@ -71,14 +67,13 @@ type Settings struct {
 	Lease float64 `json:"lease"`
 	// CheckpointSeconds is the time between checkpoints.
 	CheckpointSeconds float64 `json:"checkpoint_seconds"`
-	// Packed has tiny tensors share blocks; see [Settings.Split]. A job's creator sets it,
-	// and only where it pays, since a server of the first release refuses it.
+	// Packed has tiny tensors share blocks; see [Settings.Split]. A job's creator sets it where it pays.
 	Packed bool `json:"packed,omitempty"`
 	// Tables lists the places in the layout, such as "0,3", of matrices in which a step moves few rows. Those are
-	// exchanged row by row, if the rule is [Settings.Rowwise]. A server of the first release refuses it.
+	// exchanged row by row, if the rule is [Settings.Rowwise].
 	Tables string `json:"tables,omitempty"`
 	// Lone puts [easgd.Lone] in the place of the rule, which then gives only the usual period and density. The
-	// creator of a job with one worker sets it. A server of an earlier release refuses it.
+	// creator of a job with one worker sets it.
 	Lone bool `json:"lone,omitempty"`
 }
 
@@ -86,13 +81,6 @@ type Settings struct {
 func DefaultSettings() Settings {
 	return Settings{Workers: 1, Rule: RuleFollow, Shards: 1, Balance: BalanceAuto, Timeout: 300, Lease: 60, CheckpointSeconds: 60}
 }
-
-type preset struct {
-	period  int
-	density float64
-}
-
-var presets = map[string]preset{RuleWhiten: {12, 0.3}, RuleFollow: {24, 0.095}, RulePruned: {8, 0.45}, RuleEASGD: {8, 1}}
 
 // UnmarshalJSON fills in the defaults, and names a setting that is unknown or of the wrong type.
 func (s *Settings) UnmarshalJSON(data []byte) error {
@@ -115,22 +103,9 @@ func (s *Settings) UnmarshalJSON(data []byte) error {
 
 // Validate names a setting that is out of range.
 func (s Settings) Validate() error {
-	_, known := presets[s.Rule]
 	switch {
 	case s.Workers < 1 || s.Workers > MaxWorkers:
 		return fmt.Errorf("workers must be from 1 to %d, got %d", MaxWorkers, s.Workers)
-	case !known:
-		return fmt.Errorf("rule must be %q, %q, %q or %q, got %q", RuleWhiten, RuleFollow, RulePruned, RuleEASGD, s.Rule)
-	case s.Lone && s.Workers > 1:
-		return fmt.Errorf("a lone job has one worker, got %d", s.Workers)
-	case s.Steps() < 1:
-		return fmt.Errorf("period must be at least 1, got %d", s.Steps())
-	case !(s.density() > 0 && s.density() <= 1):
-		return fmt.Errorf("density must be above 0 and at most 1, got %g", s.density())
-	case s.Rule == RuleEASGD && s.density() != 1:
-		return fmt.Errorf("density is %g, but rule %q is dense: leave density out, or use rule %q", s.density(), RuleEASGD, RulePruned)
-	case s.Tables != "" && !s.Rowwise():
-		return fmt.Errorf("rule %q at density %g cannot exchange tables row by row", s.Rule, s.density())
 	case s.Staleness != nil && *s.Staleness < 0:
 		return fmt.Errorf("staleness must be at least 0, got %d", *s.Staleness)
 	case s.Shards < 1 || s.Shards > MaxShards:
@@ -142,7 +117,7 @@ func (s Settings) Validate() error {
 	case s.Patience != nil && *s.Patience < 1:
 		return fmt.Errorf("patience must be at least 1, got %d", *s.Patience)
 	}
-	if err := s.validateBandwidth(); err != nil {
+	if err := s.validateRule(); err != nil {
 		return err
 	}
 	for name, seconds := range map[string]float64{"timeout": s.Timeout, "lease": s.Lease, "checkpoint_seconds": s.CheckpointSeconds} {
@@ -151,82 +126,4 @@ func (s Settings) Validate() error {
 		}
 	}
 	return nil
-}
-
-func (s Settings) validateBandwidth() error {
-	switch _, err := ParseRate(s.Bandwidth); {
-	case s.Bandwidth == "":
-	case err != nil:
-		return fmt.Errorf("bandwidth %w", err)
-	case s.Period != nil || s.Density != nil:
-		return errors.New("bandwidth chooses period and density, so leave those out")
-	case s.Rule != RuleWhiten:
-		return fmt.Errorf("bandwidth needs rule %q, got %q", RuleWhiten, s.Rule)
-	}
-	return nil
-}
-
-// Steps returns the period that is in force.
-func (s Settings) Steps() int {
-	if s.Period == nil {
-		return presets[s.Rule].period
-	}
-	return *s.Period
-}
-
-func (s Settings) density() float64 {
-	if s.Density != nil {
-		return *s.Density
-	}
-	own := presets[s.Rule]
-	if s.Rule != RuleFollow || s.Steps() >= own.period {
-		return own.density
-	}
-	// A shorter period keeps about the same bytes per step. The power is above 1
-	// because a sparser index costs more bits.
-	return own.density * math.Pow(float64(s.Steps())/float64(own.period), 4.0/3)
-}
-
-// DenseBytes returns what so many steps would send if only the rule were changed
-// to easgd: the weights as float32, once each way in every period.
-func (s Settings) DenseBytes(weights int, steps int64) int64 {
-	s.Rule = RuleEASGD
-	return int64(2 * 4 * float64(weights) * float64(steps) / float64(s.Steps()))
-}
-
-// Lockstep reports whether workers exchange in rounds and wait for each to end.
-func (s Settings) Lockstep() bool {
-	return s.Staleness != nil && *s.Staleness == 0
-}
-
-// Paced reports whether the servers tell workers when to push, so that their rounds line up.
-func (s Settings) Paced() bool { return s.ExchangeRule().Whiten && !s.Lockstep() }
-
-// LongestPeriod is the most steps between two exchanges of a worker. If the job is paced, a
-// period holds only on average.
-func (s Settings) LongestPeriod(period int) int {
-	if s.Paced() {
-		return maxStretch * min(period, math.MaxInt32)
-	}
-	return period
-}
-
-// Deadline is Timeout as a duration.
-func (s Settings) Deadline() time.Duration {
-	return time.Duration(s.Timeout * float64(time.Second))
-}
-
-// ExchangeRule returns the preset that the settings name.
-func (s Settings) ExchangeRule() easgd.Rule {
-	if s.Lone {
-		return easgd.Lone(s.density())
-	}
-	switch s.Rule {
-	case RuleWhiten:
-		return easgd.Whiten(s.density())
-	case RuleFollow:
-		return easgd.Follow(s.density())
-	default:
-		return easgd.Elastic(s.density())
-	}
 }

@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// Tempo is how often a job exchanges, and how much.
-type Tempo struct {
+// Schedule is how often a job exchanges, and how much.
+type Schedule struct {
 	Period  int     `json:"period"`
 	Density float64 `json:"density"`
 }
 
-// Tempo returns the one that a job starts with. It lasts unless the job has a bandwidth.
-func (s Settings) Tempo() Tempo { return Tempo{s.Steps(), s.density()} }
+// Schedule returns the one that a job starts with. It lasts unless the job has a bandwidth.
+func (s Settings) Schedule() Schedule { return Schedule{s.Steps(), s.density()} }
 
 // ParseRate returns the bits per second in a rate such as "50mbit".
 func ParseRate(text string) (float64, error) {
@@ -31,9 +31,9 @@ func ParseRate(text string) (float64, error) {
 // tempos lead from the default to the lean setting, with the bits that a weight costs in a
 // push and a publication together. Beyond the last, a longer period costs less than a lower density.
 var tempos = []struct {
-	Tempo
+	Schedule
 	bits float64
-}{{Tempo{12, 0.3}, 3.3}, {Tempo{16, 0.2}, 2.6}, {Tempo{20, 0.14}, 2.1}, {Tempo{24, 0.095}, 1.6}}
+}{{Schedule{12, 0.3}, 3.3}, {Schedule{16, 0.2}, 2.6}, {Schedule{20, 0.14}, 2.1}, {Schedule{24, 0.095}, 1.6}}
 
 const (
 	// linkShare is how much of a period an exchange may spend on the link. The reply is late by as much.
@@ -50,17 +50,17 @@ type Tuner struct {
 	weights, rate float64
 	speed         float64 // the mean worker's steps a second; 0 until one has said
 	fitted        float64 // the speed that tempo was chosen for
-	tempo         Tempo
+	tempo         Schedule
 }
 
 // NewTuner is for valid settings, and a model of so many weights in all its shards.
 func NewTuner(s Settings, weights int) *Tuner {
 	rate, _ := ParseRate(s.Bandwidth)
-	return &Tuner{settings: s, weights: float64(weights), rate: rate, tempo: s.Tempo()}
+	return &Tuner{settings: s, weights: float64(weights), rate: rate, tempo: s.Schedule()}
 }
 
-// Tempo returns the one to use now.
-func (t *Tuner) Tempo() Tempo { return t.tempo }
+// Schedule returns the one to use now.
+func (t *Tuner) Schedule() Schedule { return t.tempo }
 
 // Observe takes in the report of one of so many live workers.
 func (t *Tuner) Observe(r Report, live int) {
@@ -76,11 +76,11 @@ func (t *Tuner) Observe(r Report, live int) {
 	}
 }
 
-func (t *Tuner) fit() (tempo Tempo) {
+func (t *Tuner) fit() (tempo Schedule) {
 	for _, option := range tempos {
 		seconds := (option.bits*t.weights + framingBits*float64(t.settings.Shards)) / t.rate
 		least := int(min(math.MaxInt32, math.Ceil(seconds/linkShare*t.speed)))
-		if tempo = (Tempo{max(least, option.Period), option.Density}); least <= option.Period {
+		if tempo = (Schedule{max(least, option.Period), option.Density}); least <= option.Period {
 			break
 		}
 	}

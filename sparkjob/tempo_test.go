@@ -6,18 +6,18 @@ func TestTheTempoLeavesHalfOfEachPeriodFreeOfTraffic(t *testing.T) {
 	for _, c := range []struct {
 		bandwidth string
 		step      float64
-		want      Tempo
+		want      Schedule
 	}{
-		{"50mbit", 0.2, Tempo{12, 0.3}}, // 33 Mbit take 0.66 s
-		{"50mbit", 0.1, Tempo{16, 0.2}},
-		{"50 Mbit", 0.03, Tempo{24, 0.095}},
-		{"5mbit", 0.1, Tempo{65, 0.095}},
-		{"", 0.001, Tempo{12, 0.3}},
+		{"50mbit", 0.2, Schedule{12, 0.3}}, // 33 Mbit take 0.66 s
+		{"50mbit", 0.1, Schedule{16, 0.2}},
+		{"50 Mbit", 0.03, Schedule{24, 0.095}},
+		{"5mbit", 0.1, Schedule{65, 0.095}},
+		{"", 0.001, Schedule{12, 0.3}},
 	} {
 		tuner := NewTuner(Settings{Rule: RuleWhiten, Bandwidth: c.bandwidth, Shards: 1}, 10_000_000)
 		tuner.Observe(Report{}, 1)
-		if tuner.Observe(Report{StepSeconds: c.step}, 1); tuner.Tempo() != c.want {
-			t.Errorf("%+v: got %v", c, tuner.Tempo())
+		if tuner.Observe(Report{StepSeconds: c.step}, 1); tuner.Schedule() != c.want {
+			t.Errorf("%+v: got %v", c, tuner.Schedule())
 		}
 	}
 }
@@ -27,10 +27,10 @@ func TestTheTempoFollowsTheStepsButNotTheirNoise(t *testing.T) {
 	periods := map[int]bool{}
 	for i := range 200 {
 		if tuner.Observe(Report{StepSeconds: []float64{1, 0.01, 0.011}[min(i, 1+i%2)]}, 2); i >= 100 {
-			periods[tuner.Tempo().Period] = true
+			periods[tuner.Schedule().Period] = true
 		}
 	}
-	if period := tuner.Tempo().Period; len(periods) != 1 || period < 275 || period > 340 {
+	if period := tuner.Schedule().Period; len(periods) != 1 || period < 275 || period > 340 {
 		t.Errorf("the periods were %v", periods)
 	}
 }

@@ -4,7 +4,7 @@ package sparse
 
 import "golang.org/x/sys/cpu"
 
-//go:generate go run -C ../internal/asmgen . -pkg sparse -out ../../sparse/avx2_amd64.s -stubs ../../sparse/avx2_amd64.go
+//go:generate go run -C ../internal/dev/asmgen . -pkg sparse -out ../../../sparse/avx2_amd64.s -stubs ../../../sparse/avx2_amd64.go
 
 // vectorized returns how many of n values the AVX2 kernels take.
 func vectorized(n int) int {

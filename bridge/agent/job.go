@@ -27,14 +27,13 @@ type Job struct {
 
 // Create starts a job from the flat vector values. It has one shard on each of
 // the cluster's servers, whose own token it needs. If the settings name no rule, the
-// job takes the best that its servers know; its ticket says which.
+// job takes the best for its model; its ticket says which.
 func Create(ctx context.Context, cluster Cluster, settings sparkjob.Settings, layout sparkjob.Layout, values []float32) (*Job, error) {
 	return Resume(ctx, cluster, settings, layout, values, sparkjob.Record{})
 }
 
 // Resume is Create for a job that goes on from the progress of an earlier one.
 func Resume(ctx context.Context, cluster Cluster, settings sparkjob.Settings, layout sparkjob.Layout, values []float32, progress sparkjob.Record) (*Job, error) {
-	free := settings.Rule == "" && settings.Bandwidth == ""
 	if err := layout.Validate(); err != nil {
 		return nil, err
 	}
@@ -44,30 +43,6 @@ func Resume(ctx context.Context, cluster Cluster, settings sparkjob.Settings, la
 	if !settings.Rowwise() {
 		settings.Tables = ""
 	}
-	for { // each pass leaves out something that an older server has refused
-		j, err := create(ctx, cluster, settings, layout, values, progress)
-		refused := func(text string) bool { return arrowio.Is(err, arrowio.Invalid) && strings.Contains(err.Error(), text) }
-		switch {
-		case settings.Lone && refused(`unknown setting "lone"`): // the mean of one worker's weights is those weights
-			settings.Lone, settings.Rule, settings.Density = false, sparkjob.RuleFollow, new(1.0)
-			settings.Bandwidth, settings.Tables = "", ""
-		case settings.Packed && refused(`unknown setting "packed"`):
-			settings.Packed = false // the same job, with more bytes
-		case settings.Tables != "" && refused(`unknown setting "tables"`):
-			settings.Tables = ""
-		case refused(`unknown setting "bandwidth"`):
-			return nil, fmt.Errorf("%w for bandwidth: upgrade it", ErrOldServer)
-		case settings.Rule != sparkjob.RuleWhiten || !refused(`got "whiten"`):
-			return j, err
-		case free:
-			settings.Rule = sparkjob.RuleFollow
-		default:
-			return nil, fmt.Errorf("%w for rule %q: upgrade it, or leave rule out", ErrOldServer, settings.Rule)
-		}
-	}
-}
-
-func create(ctx context.Context, cluster Cluster, settings sparkjob.Settings, layout sparkjob.Layout, values []float32, progress sparkjob.Record) (*Job, error) {
 	spec := sparkjob.Spec{Token: rand.Text()}
 	spec.Job, spec.Settings, spec.Layout = "job-"+strings.ToLower(rand.Text()[:10]), settings, layout
 	if err := errors.Join(spec.Validate(), checkLen(values, layout)); err != nil {
@@ -171,7 +146,6 @@ func (j *Job) Status(ctx context.Context, detail bool) (sparkjob.Status, error) 
 	for _, shard := range shards[1:] {
 		shards[0].Merge(shard)
 	}
-	shards[0].Tempo = cmp.Or(shards[0].Tempo, j.ticket.Settings.Tempo())
 	return shards[0], err
 }
 
@@ -192,7 +166,7 @@ func (j *Job) Progress(ctx context.Context) (sparkjob.Record, error) {
 // Stop ends training as if patience had run out. Workers hear of it at their next exchange.
 func (j *Job) Stop(ctx context.Context) error {
 	_, err := askAll[struct{}](ctx, j, sparkjob.ActionStop, false)
-	return explainAge(err, "a callback to stop a fit")
+	return err
 }
 
 // restartWait is enough for a private server to come back, and short enough for a

@@ -2,24 +2,10 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/sparsewire/sparsewire/arrowio"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
-
-// ErrOldServer reports a server that lacks an action or a setting.
-var ErrOldServer = errors.New("the server is too old")
-
-// explainAge names what a server that does not know an action cannot do.
-func explainAge(err error, feature string) error {
-	if arrowio.Is(err, arrowio.Invalid) && strings.HasPrefix(err.Error(), "unknown action") {
-		return fmt.Errorf("%w for %s: upgrade it", ErrOldServer, feature)
-	}
-	return err
-}
 
 type noteAction func(action string, part sparkjob.NotePart, result any) error
 
@@ -45,7 +31,7 @@ func (t Ticket) withNotes(ctx context.Context, request sparkjob.Request, f func(
 		}
 		return err
 	})
-	return explainAge(describeFailure(t.Servers[0], err), "metrics, extra state and buffers that start infinite")
+	return describeFailure(t.Servers[0], err)
 }
 
 // Post leaves a note with the job, in place of the rank's earlier one for that epoch.
@@ -62,15 +48,14 @@ func (t Ticket) Post(ctx context.Context, note sparkjob.Note) error {
 	})
 }
 
-// Notes returns the notes that [sparkjob.Notes.Ranks] lists for an epoch. A server
-// that is too old for notes has none.
+// Notes returns the notes that [sparkjob.Notes.Ranks] lists for an epoch.
 func (t Ticket) Notes(ctx context.Context, epoch int) ([]sparkjob.Note, error) {
 	return t.notes(ctx, sparkjob.Request{}, epoch)
 }
 
-// BestNotes returns the notes without an epoch as they were at the best epoch, which must be epoch unless
-// that is 0. A server of an earlier release gives the latest.
-func (t Ticket) BestNotes(ctx context.Context, epoch int) ([]sparkjob.Note, error) {
+// BestExtraState returns the notes without an epoch as they were at the best epoch, which must be epoch unless
+// that is 0.
+func (t Ticket) BestExtraState(ctx context.Context, epoch int) ([]sparkjob.Note, error) {
 	return t.notes(ctx, sparkjob.Request{Best: true, Epoch: epoch}, 0)
 }
 
@@ -85,9 +70,6 @@ func (t Ticket) notes(ctx context.Context, request sparkjob.Request, epoch int) 
 		}
 		return err
 	})
-	if errors.Is(err, ErrOldServer) {
-		return nil, nil
-	}
 	return notes, err
 }
 

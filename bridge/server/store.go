@@ -37,7 +37,7 @@ func (j *job) write(order exchange.Store) error {
 		return checkpoint.SaveJournal(j.store.dir, state)
 	}
 	state.Best = j.store.best
-	err := checkpoint.SaveWithBest(j.store.dir, &state, j.center.Blocks(), checkpoint.Model{Values: order.Best, Notes: order.BestNotes})
+	err := checkpoint.SaveWithBest(j.store.dir, &state, j.center.Blocks(), checkpoint.Model{Values: order.Best, ExtraState: order.BestExtraState})
 	j.store.best = state.Best
 	return err
 }
@@ -95,7 +95,7 @@ func (s *service) restoreJob(name string) error {
 		return err
 	}
 	j := s.newJob(c.Description, tokenHash(c.TokenHash))
-	stored := exchange.Stored{Values: c.Values, Best: best.Values, BestNotes: best.Notes}
+	stored := exchange.Stored{Values: c.Values, Best: best.Values, BestExtraState: best.ExtraState}
 	stored.Checkpoint, j.earlier, j.store.best = c.State.State, c.Traffic, c.Best
 	if journal != nil && journal.Serial > c.Serial {
 		stored.Journal, j.earlier = &journal.State, journal.Traffic

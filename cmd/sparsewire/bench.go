@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sparsewire/sparsewire/internal/bench"
-	"github.com/sparsewire/sparsewire/internal/bench/netlab"
-	"github.com/sparsewire/sparsewire/internal/bench/report"
+	"github.com/sparsewire/sparsewire/internal/tools/bench"
+	"github.com/sparsewire/sparsewire/internal/tools/bench/netlab"
+	"github.com/sparsewire/sparsewire/internal/tools/bench/report"
 )
 
 const benchHelp = `Train one model under several methods, through real servers and sockets, and compare

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sparsewire/sparsewire/internal/bench/trainer"
 	"github.com/sparsewire/sparsewire/internal/control"
 	"github.com/sparsewire/sparsewire/internal/lifeline"
 	"github.com/sparsewire/sparsewire/internal/private"
+	"github.com/sparsewire/sparsewire/internal/tools/bench/trainer"
 )
 
 // This file holds the hidden commands, which only Sparsewire itself starts.

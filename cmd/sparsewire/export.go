@@ -79,7 +79,7 @@ func readServers(ctx context.Context, servers []string, name string) (_ sparkjob
 	defer job.Disconnect()
 	model.Values = make([]float32, job.Layout().Len())
 	if err = job.Pull(ctx, job.Layout(), model.Values, false); err == nil {
-		model.Notes, err = job.Ticket().Notes(ctx, 0)
+		model.ExtraState, err = job.Ticket().Notes(ctx, 0)
 	}
 	return job.Layout(), model, err
 }
@@ -92,7 +92,7 @@ func readFolder(source string, say func(string, ...any)) (_ sparkjob.Layout, mod
 	if c.Settings.Shards > 1 {
 		return nil, model, fmt.Errorf("%s holds one of the %d shards of job %s: export it from its servers, with --servers", source, c.Settings.Shards, c.Job)
 	}
-	return c.Layout, checkpoint.Model{Values: c.Values, Notes: c.Notes}, nil
+	return c.Layout, checkpoint.Model{Values: c.Values, ExtraState: c.ExtraState}, nil
 }
 
 // readCheckpoint takes from a folder what its latest fit returned.
@@ -119,7 +119,7 @@ func readCheckpoint(source string, say func(string, ...any)) (*checkpoint.Checkp
 	best, err := c.LoadBest(folder, warn)
 	if best.Values != nil {
 		say("this is epoch %d, the best of %d", c.Progress.Totals.BestEpoch, len(c.Progress.History))
-		c.Values, c.Notes = best.Values, best.Notes
+		c.Values, c.ExtraState = best.Values, best.ExtraState
 	}
 	return c, err
 }

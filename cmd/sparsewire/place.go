@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sparsewire/sparsewire/internal/history"
-	"github.com/sparsewire/sparsewire/internal/place"
+	"github.com/sparsewire/sparsewire/internal/tools/place"
 	"github.com/sparsewire/sparsewire/sparkjob/placement"
 )
 

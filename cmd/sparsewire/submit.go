@@ -16,7 +16,7 @@ import (
 	"github.com/magiconair/properties"
 	"github.com/spf13/cobra"
 
-	"github.com/sparsewire/sparsewire/internal/place"
+	"github.com/sparsewire/sparsewire/internal/tools/place"
 	"github.com/sparsewire/sparsewire/sparkjob/submit"
 )
 

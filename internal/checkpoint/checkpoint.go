@@ -74,8 +74,8 @@ type Checkpoint struct {
 // Model is a job's model at one time.
 type Model struct {
 	Values []float32
-	// Notes hold what is not in the values.
-	Notes []sparkjob.Note
+	// ExtraState holds what is not in the values.
+	ExtraState []sparkjob.Note
 }
 
 // Save adds a checkpoint whose values are parts, one after another. It removes old
@@ -163,7 +163,7 @@ func removeOld(folder Folder, pattern string, newest int, spared ...int) (whole 
 }
 
 func writeBest(folder Folder, state State, best Model) error {
-	state.Notes = best.Notes
+	state.ExtraState = best.ExtraState
 	return write(folder, name(bestPattern, state.Best), state, slices.Values([][]float32{best.Values}))
 }
 

@@ -100,7 +100,7 @@ func (s *State) LoadBest(folder Folder, warn func(error)) (Model, error) {
 				warn(fmt.Errorf("%w; falling back to epoch %d, which was the best before it", lost, epoch))
 			}
 			s.Best, s.Progress.Totals.BestEpoch = number, epoch
-			return Model{c.Values, c.Notes}, nil
+			return Model{c.Values, c.ExtraState}, nil
 		case number == s.Best && err != nil:
 			lost = err
 		}

@@ -53,7 +53,7 @@ type whole struct {
 // ExportWhole is [Export] for all that a job knows of its model.
 func ExportWhole(w io.Writer, layout sparkjob.Layout, model Model) (Gaps, error) {
 	var all whole
-	for _, given := range model.Notes {
+	for _, given := range model.ExtraState {
 		var n note
 		if err := json.Unmarshal(given.Data, &n); err != nil {
 			return Gaps{}, fmt.Errorf("the module state that rank %d left with the job cannot be read: %w", given.Rank, err)

@@ -142,7 +142,7 @@ func (k *checkpointer) save(ctx context.Context, dir string, returned result) er
 		}
 		best.Values = returned.values
 	}
-	if state.Notes, err = k.job.Ticket().Notes(ctx, 0); err != nil {
+	if state.ExtraState, err = k.job.Ticket().Notes(ctx, 0); err != nil {
 		return err
 	}
 	if _, err := k.sound(ctx); err != nil { // the values may have blown up meanwhile
@@ -214,7 +214,7 @@ func (k *checkpointer) pullBest(ctx context.Context, progress *sparkjob.Record) 
 		var err error
 		best.Values = make([]float32, k.order.Layout.Len())
 		if err = k.job.PullBest(ctx, best.Values, epoch); err == nil {
-			best.Notes, err = k.job.Ticket().BestNotes(ctx, epoch)
+			best.ExtraState, err = k.job.Ticket().BestExtraState(ctx, epoch)
 		}
 		if err != nil { // a better one has just come, and the next checkpoint will have it
 			best, epoch = checkpoint.Model{}, k.keptEpoch()

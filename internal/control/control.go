@@ -177,8 +177,6 @@ func answerOf(result any, err error) answer {
 		a.Kind = "setting"
 	case errors.Is(err, private.ErrHostLost):
 		a.Kind = "host"
-	case errors.Is(err, agent.ErrOldServer):
-		a.Kind = "old"
 	case agent.Transient(err):
 		a.Kind = "transient"
 	}

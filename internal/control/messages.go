@@ -15,7 +15,7 @@ import (
 
 // Version must rise with any change to the messages. Each end refuses another than its own,
 // which it can meet if the binary was built apart from the Python package.
-const Version = 7
+const Version = 8
 
 // line is a command as it travels. Op is the name of its type.
 type line struct {
@@ -27,7 +27,7 @@ type answer struct {
 	Result any    `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
 	// Kind is "setting" for a bad argument, "transient" for a fault that leaves the job sound,
-	// "host" for the loss of a shard's host, and "old" for a server that lacks a feature.
+	// and "host" for the loss of a shard's host.
 	Kind string `json:"kind,omitempty"`
 	// Working comes alone, before the answer, each second in which a long transfer has advanced.
 	Working bool `json:"working,omitempty"`
@@ -36,7 +36,9 @@ type answer struct {
 // message pairs a command with its result, which is nil if it has none.
 type message struct{ command, result any }
 
-var messages = []message{
+var messages = append(jobMessages, workerMessages...)
+
+var jobMessages = []message{
 	{Check{}, Checked{}},
 	{Invite{}, private.Invitation{}},
 	{Host{}, nil},
@@ -50,12 +52,6 @@ var messages = []message{
 	{Abort{}, nil},
 	{Post{}, nil},
 	{Notes{}, []sparkjob.Note{}},
-	{Join{}, Joined{}},
-	{Push{}, News{}},
-	{Stage{}, nil},
-	// These two are not answered.
-	{Hurry{}, nil},
-	{Beat{}, nil},
 }
 
 // JobRequest is all that a user has said about a job.
@@ -120,8 +116,6 @@ type Created struct {
 	Folder string `json:"folder"`
 	// Restored is set if the values are a checkpoint's.
 	Restored bool `json:"restored"`
-	// OldServer is set if the job has had to take an older rule than it would have chosen.
-	OldServer bool `json:"old_server"`
 }
 
 // Status asks how the job stands.
@@ -178,60 +172,3 @@ type Notes struct {
 	Ticket agent.Ticket `json:"ticket"`
 	Epoch  int          `json:"epoch"`
 }
-
-// Join enters a job as a worker, and leaves the published centre in the staging file.
-type Join struct {
-	Ticket     agent.Ticket    `json:"ticket"`
-	Layout     sparkjob.Layout `json:"layout"`
-	Rank       int             `json:"rank"`
-	Attempt    int64           `json:"attempt"`
-	Quorum     int             `json:"quorum"`
-	QuorumWait float64         `json:"quorum_wait"`
-}
-
-// Joined says where the worker goes on from.
-type Joined struct {
-	sparkjob.Position
-	Lockstep bool `json:"lockstep"`
-	// Lone says that corrections are zero. WholeEpochs says that a push which ends an epoch must not be partial.
-	Lone        bool `json:"lone"`
-	WholeEpochs bool `json:"whole_epochs"`
-	News        News `json:"news"`
-}
-
-// Push exchanges the weights in the staging file. It is answered when that holds the correction.
-type Push struct {
-	Report sparkjob.Report `json:"report"`
-	Last   bool            `json:"last"`
-	// Partial says that of the tables, the file holds only Rows: where each starts, as little-endian int64.
-	Partial bool   `json:"partial"`
-	Rows    []byte `json:"rows"`
-}
-
-// News is what a worker learns from each exchange. A Batch or a Quota of 0 is unknown.
-type News struct {
-	Batch int   `json:"batch"`
-	Quota int64 `json:"quota"`
-	// Begins and Ends are the part of the job over which its work lies.
-	Begins float64 `json:"begins"`
-	Ends   float64 `json:"ends"`
-	Stop   bool    `json:"stop"`
-	sparkjob.Cadence
-	// Share, unless it is 0, says that the staging file holds no correction, but weights to move so far towards.
-	Share float64 `json:"share"`
-	// After a partial push, the tables hold a correction only in Rows. Unless the pushed rows were Taken, they must come again.
-	Rows  []byte `json:"rows"`
-	Taken bool   `json:"taken"`
-}
-
-// Stage replaces the worker's weights in the staging file by the job's model: the published centre, unless it trains alone.
-type Stage struct{}
-
-// Hurry asks for the answer to a Push as soon as possible.
-type Hurry struct {
-	// MaySkip lets it leave a shard behind that is out of reach.
-	MaySkip bool `json:"may_skip"`
-}
-
-// Beat says that the worker is alive. It may come at any time.
-type Beat struct{}

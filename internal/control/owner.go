@@ -56,7 +56,7 @@ func check(c Check) (any, error) {
 		c.Layout = nil // creating the job will say why
 	}
 	settings = settings.ChooseRule(c.Layout)
-	return Checked{settings.Timeout, settings.Steps(), settings.ExchangeRule().Up}, err
+	return Checked{settings.Timeout, settings.Schedule().Period, settings.Schedule().Density}, err
 }
 
 func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, err error) {
@@ -83,7 +83,7 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 	if o.job, err = agent.Resume(ctx, cluster, settings, c.Layout, values, start.Progress); err != nil {
 		return nil, err
 	}
-	for _, note := range start.Notes {
+	for _, note := range start.ExtraState {
 		if err := o.job.Ticket().Post(ctx, note); err != nil {
 			return nil, err
 		}
@@ -91,8 +91,7 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 	folder := o.checkpointer.location()
 	o.checkpointer.start(ctx, o.job)
 	o.recorder = startRecorder(ctx, o.job, c, start.Progress.Totals)
-	old := settings.Workers > 1 && o.job.Ticket().Settings.Rule != settings.ChooseRule(c.Layout).Rule
-	return Created{o.job.Ticket(), start.Progress.Totals.Steps, folder, restored, old}, nil
+	return Created{o.job.Ticket(), start.Progress.Totals.Steps, folder, restored}, nil
 }
 
 // jvm counts the time that a call takes as progress, since calls have deadlines of their own.
@@ -150,14 +149,14 @@ func (o *owner) status(ctx context.Context, detail bool) (any, error) {
 func (o *owner) pull(ctx context.Context, c Pull, values []float32) ([]sparkjob.Note, error) {
 	switch err := o.job.Pull(ctx, c.Layout, values, c.Best); {
 	case err == nil && c.Best:
-		return o.job.Ticket().BestNotes(ctx, 0)
+		return o.job.Ticket().BestExtraState(ctx, 0)
 	case err == nil:
 		return o.job.Ticket().Notes(ctx, 0)
 	case c.Best && arrowio.Is(err, arrowio.NotFound):
 		status, _ := o.job.Status(ctx, false)
 		best, readErr := o.checkpointer.readBest(status.BestEpoch)
 		if copy(values, best.Values) == len(values) {
-			return best.Notes, nil
+			return best.ExtraState, nil
 		}
 		return nil, cmp.Or(readErr, err)
 	default:

@@ -18,8 +18,8 @@ const maxReasonLen = 32 << 10
 type State struct {
 	sparkjob.Description
 	Progress sparkjob.Record `json:"progress"`
-	// Notes hold the part of the model that is not in its values.
-	Notes []sparkjob.Note `json:"notes,omitempty"`
+	// ExtraState holds the part of the model that is not in its values.
+	ExtraState []sparkjob.Note `json:"notes,omitempty"`
 	// The rest is set only by a server, for its own restart.
 	Serial   int64  `json:"serial,omitempty"` // orders its checkpoints and its journal
 	Version  uint64 `json:"version,omitempty"`
@@ -90,7 +90,7 @@ func NewCenter(state State, values []float32, options Options) (*Center, error) 
 		storage:  storage{enabled: options.Stores, serial: state.Serial},
 	}
 	c.progress.Measure(center.Size())
-	for _, note := range state.Notes {
+	for _, note := range state.ExtraState {
 		if err := c.PostNote(sparkjob.NotePart{Note: note}); err != nil {
 			return nil, err
 		}
@@ -187,7 +187,7 @@ func (c *Center) Status(now float64, detail bool) sparkjob.Status {
 	status := sparkjob.Status{
 		Job: c.Job, Shard: c.Description.Shard, Version: c.values.Version(), Seconds: now,
 		Live: c.members.Live(), Joined: c.members.Joined(), Workers: c.members.Describe(now),
-		Tempo: c.tuner.Tempo(), Failure: c.failure, Restarts: c.recovery.restarts,
+		Schedule: c.tuner.Schedule(), Failure: c.failure, Restarts: c.recovery.restarts,
 		Totals: c.progress.Totals(), Paces: c.balancer.Paces(detail), Epochs: len(c.progress.History()),
 	}
 	for i, w := range status.Workers {

@@ -59,9 +59,9 @@ type (
 		State  State
 		Values bool
 		// Best is the centre at the best epoch, if that is new since the last checkpoint.
-		Best      []float32
-		BestNotes []sparkjob.Note
-		done      func(error)
+		Best           []float32
+		BestExtraState []sparkjob.Note
+		done           func(error)
 	}
 	// Recovered says that the centre of a restarted server can be read.
 	Recovered struct{}

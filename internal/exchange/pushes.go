@@ -105,7 +105,7 @@ func (c *Center) record(rank int, header sparkjob.Push) bool {
 		c.balancer.Observe(rank, header.Report, c.now)
 	}
 	c.tuner.Observe(header.Report, c.members.Live())
-	c.members.SetPeriod(c.tuner.Tempo().Period)
+	c.members.SetPeriod(c.tuner.Schedule().Period)
 	c.storage.changed, c.storage.unsaved = true, true
 	return c.progress.Record(rank, header.Report, header.Last, c.now)
 }
@@ -162,7 +162,7 @@ func (c *Center) publish() {
 	var err error
 	c.rewriting = true
 	tuned := c.Settings
-	tuned.Density = new(c.tuner.Tempo().Density)
+	tuned.Density = new(c.tuner.Schedule().Density)
 	run := func() {
 		c.values.SetDensity(tuned.ExchangeRule().Down)
 		err, size = c.values.Publish(), c.values.Size()

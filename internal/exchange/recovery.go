@@ -31,8 +31,8 @@ type Stored struct {
 	// Best is nil if the checkpoint has none, and Journal if there is none.
 	Best    []float32
 	Journal *State
-	// BestNotes go with Best.
-	BestNotes []sparkjob.Note
+	// BestExtraState go with Best.
+	BestExtraState []sparkjob.Note
 }
 
 // Restore takes up a job after a restart, at time 0. base must be beyond every version that
@@ -41,7 +41,7 @@ type Stored struct {
 func Restore(stored Stored, base uint64, options Options) (*Center, error) {
 	saved, state := stored.Checkpoint, stored.Checkpoint
 	if j := stored.Journal; j != nil && j.Serial > saved.Serial {
-		state.Progress, state.Notes, state.Serial, state.Failure = j.Progress, j.Notes, j.Serial, j.Failure
+		state.Progress, state.ExtraState, state.Serial, state.Failure = j.Progress, j.ExtraState, j.Serial, j.Failure
 		state.Progress.BestKept = saved.Progress.BestKept && j.Progress.Totals.BestEpoch == saved.Progress.Totals.BestEpoch
 		state.Restarts = max(j.Restarts, saved.Restarts)
 	}
@@ -51,7 +51,7 @@ func Restore(stored Stored, base uint64, options Options) (*Center, error) {
 	}
 	if stored.Best != nil && state.Progress.BestKept {
 		c.best = best{values: stored.Best, epoch: state.Progress.Totals.BestEpoch, stored: true}
-		for _, note := range stored.BestNotes {
+		for _, note := range stored.BestExtraState {
 			if err := c.best.notes.Post(sparkjob.NotePart{Note: note}); err != nil {
 				return nil, err
 			}

@@ -87,7 +87,7 @@ func (l *Link) takeIn() error {
 			return err
 		}
 	}
-	if t := p.Reply.Tempo; t != nil {
+	if t := p.Reply.Schedule; t != nil {
 		l.period = t.Period
 		l.replica.SetDensity(t.Density)
 	}

@@ -133,7 +133,7 @@ func (c *Center) Stored(now float64, store Store, err error) []Action {
 func (c *Center) Journal() Store {
 	c.storage.serial, c.storage.changed = c.storage.serial+1, false
 	state := State{
-		Description: c.Description, Progress: c.progress.Save(), Notes: c.notes.Of(0),
+		Description: c.Description, Progress: c.progress.Save(), ExtraState: c.notes.Of(0),
 		Serial: c.storage.serial, Version: c.values.Version(), Restarts: c.recovery.restarts, Failure: c.failure,
 	}
 	return Store{State: state}
@@ -146,7 +146,7 @@ func (c *Center) Checkpoint() Store {
 	store.Values, c.storage.unsaved, c.storage.failed = true, false, false
 	c.storage.checkpoints.next = c.now + c.Settings.CheckpointSeconds
 	if c.best.values != nil && !c.best.stored && c.best.epoch == store.State.Progress.Totals.BestEpoch {
-		store.Best, store.BestNotes, store.State.Progress.BestKept = c.best.values, c.best.notes.Of(0), true
+		store.Best, store.BestExtraState, store.State.Progress.BestKept = c.best.values, c.best.notes.Of(0), true
 	}
 	return store
 }

@@ -45,8 +45,8 @@ class Standing:
     def __init__(self):
         self.processes = []
 
-    def __call__(self, *flags, listen="127.0.0.1:0", program=None, **options):
-        command = [program or binary.path(), "serve", "--listen", listen, *flags]
+    def __call__(self, *flags, listen="127.0.0.1:0", **options):
+        command = [binary.path(), "serve", "--listen", listen, *flags]
         self.processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options))
         return self.processes[-1].stdout.readline().split()[-1]
 

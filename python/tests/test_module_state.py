@@ -12,7 +12,7 @@ from torch import nn
 
 import sparsewire as sw
 from sparsewire.core import binary
-from sparsewire.core.extras import undisturbed
+from sparsewire.core.extra_state import undisturbed
 
 
 class Stateful(nn.Linear):

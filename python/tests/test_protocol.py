@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from pyarrow import flight
 
 import sparsewire as sw
+from sparsewire.core import binary
 
 PAGE = Path(__file__).parents[2] / "docs" / "protocol.md"
 
@@ -20,7 +22,7 @@ def job(standing):
         yield job
 
 
-def options(token, version="1"):
+def options(token, version="2"):
     headers = [(b"authorization", f"Bearer {token}".encode()), (b"sparsewire-protocol", version.encode())]
     return flight.FlightCallOptions(headers=headers, timeout=30)
 
@@ -48,9 +50,14 @@ def test_a_private_server_takes_a_client_that_trusts_its_certificate():
     assert json.loads(info.app_metadata)["job"] == ticket.job
 
 
-def test_a_wrong_token_or_a_newer_protocol_is_refused(job):
+def test_a_wrong_token_or_another_protocol_is_refused(job):
     with flight.connect(f"grpc://{job.ticket.servers[0]}") as client:
         with pytest.raises(flight.FlightUnauthenticatedError):
             list(client.list_flights(options=options("a guess")))
-        with pytest.raises(Exception, match="upgrade the server"):
-            list(client.list_flights(options=options(job.ticket.token, version="2")))
+        with pytest.raises(Exception, match='protocol version "1", and this server version 2'):
+            list(client.list_flights(options=options(job.ticket.token, version="1")))
+
+
+def test_an_agent_refuses_messages_of_another_version():
+    finished = subprocess.run([binary.path(), "agent", "--messages=0"], capture_output=True, text=True, timeout=60)
+    assert "speaks version 0 of the agent's messages" in finished.stderr

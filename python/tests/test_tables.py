@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from models import accuracy, estimator, table
-from test_release_pairs import BINARIES
 from torch import nn
 
 import sparsewire as sw
@@ -99,15 +98,6 @@ def test_a_rare_row_is_not_diluted_and_a_frequent_one_does_not_overshoot(rule, k
     torch.testing.assert_close(
         got.table.weight[0], torch.full([6], 3.0 - 30 * decay), atol=0.2 if decay else 0.1, rtol=0
     )
-
-
-def test_a_released_server_exchanges_a_table_as_any_tensor(standing):
-    with sw.Job(net := Net(), 2, rule="follow", servers=[standing(program=BINARIES["released"])]) as job:
-        with sw.Worker(job.ticket, net) as worker:
-            train(net, worker.step, ids=lambda step: torch.tensor([[7]]))
-        job.pull(got := Net())
-    assert "tables" not in job.ticket.settings
-    torch.testing.assert_close(got.table.weight[7], torch.full([6], 3.0), atol=0.1, rtol=0)
 
 
 def test_a_worker_of_another_framework_takes_part():

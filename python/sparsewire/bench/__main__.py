@@ -1,4 +1,4 @@
-"""A trainer process. internal/bench/trainer describes its orders and answers."""
+"""A trainer process. internal/tools/bench/trainer describes its orders and answers."""
 
 from __future__ import annotations
 

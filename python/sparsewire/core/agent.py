@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import binary
-from .errors import HostLostError, OldServerError, SparsewireError, TransientError
+from .errors import HostLostError, SparsewireError, TransientError
 from .messages import VERSION, Command, Result
 
 _EXIT_SECONDS = 15
@@ -27,7 +27,6 @@ _ERRORS: dict[str, type[Exception]] = {
     "setting": ValueError,
     "transient": TransientError,
     "host": HostLostError,
-    "old": OldServerError,
 }
 _running: weakref.WeakSet[Agent] = weakref.WeakSet()
 

@@ -13,10 +13,6 @@ class HostLostError(SparsewireError):
     """The executor that ran a shard has gone. Another job can go on from the last checkpoint."""
 
 
-class OldServerError(SparsewireError):
-    """A standing server is of a release that lacks a feature."""
-
-
 class WorkerError(SparsewireError):
     """A worker of a Spark job failed. The first line is its own exception, and its traceback follows."""
 

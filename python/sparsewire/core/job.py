@@ -12,7 +12,7 @@ from typing import Any
 from . import hadoop, messages, notes, settings
 from .agent import Agent
 from .errors import SparsewireError
-from .extras import Extras
+from .extra_state import ExtraState
 from .summary import Summary
 from .tensors import adapt
 
@@ -92,17 +92,13 @@ class Job:
             #: What each Worker needs to join.
             self.ticket = Ticket(**created["ticket"])
             if not created["restored"]:
-                note, needed = (extras := Extras(adapter)).first_note(), extras.has_large_integers()
-                notes.post_extras(self._agent, self.ticket, notes.OWNER, note, needed=needed)
+                notes.post_extra_state(self._agent, self.ticket, notes.OWNER, ExtraState(adapter).first_note())
         except BaseException:
             self._agent.close()
             raise
         #: The steps in the checkpoint that the job goes on from, or 0.
         self.resumed_steps: int = created["steps"]
         self._folder, self._is_run = created["folder"], _run is not None
-        if created["old_server"]:
-            message = 'the servers are too old for the rule "whiten", so this job uses "follow", whose models are worse'
-            warnings.warn(f'{message}: upgrade them, or pass rule="follow"', RuntimeWarning, stacklevel=2)
 
     def _create(self, command: messages.Create) -> messages.Created:
         return self._agent.call(command)
@@ -120,7 +116,7 @@ class Job:
         rest = self._agent.call(messages.Pull(adapter.layout, best))
         adapter.bind(self._agent.staging)
         adapter.load()
-        Extras(adapter).merge(notes.contents(rest))
+        ExtraState(adapter).merge(notes.contents(rest))
 
     @property
     def summary(self) -> Summary:

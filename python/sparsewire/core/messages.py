@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 7
+VERSION = 8
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -54,7 +54,6 @@ class Created(TypedDict):
     steps: int
     folder: str
     restored: bool
-    old_server: bool
 
 
 class Identity(TypedDict):

@@ -8,10 +8,9 @@ from typing import Any
 
 from . import messages
 from .agent import Agent
-from .errors import OldServerError
 
-#: The epoch under which a model's extras are kept. Notes of validation scores count from 1.
-EXTRAS = 0
+#: The epoch under which a model's extra state is kept. Notes of validation scores count from 1.
+EXTRA_STATE = 0
 #: The rank of the owner's note: one beyond any worker's.
 OWNER = 10_000
 
@@ -20,15 +19,9 @@ def post(agent: Agent, ticket: Any, epoch: int, rank: int, data: bytes) -> None:
     agent.call(messages.Post(vars(ticket), {"epoch": epoch, "rank": rank, "data": base64.b64encode(data).decode()}))
 
 
-def post_extras(agent: Agent, ticket: Any, rank: int, data: bytes | None, *, needed: bool = True) -> None:
-    """A server that cannot keep them is refused if they are `needed`, since they would be lost."""
-    try:
-        if data is not None:
-            post(agent, ticket, EXTRAS, rank, data)
-    except OldServerError:
-        lost = "extra state, attributes, buffers that start infinite and integers beyond 2**24"
-        if needed:
-            raise OldServerError(f"the server is too old to keep the model's {lost}: upgrade it") from None
+def post_extra_state(agent: Agent, ticket: Any, rank: int, data: bytes | None) -> None:
+    if data is not None:
+        post(agent, ticket, EXTRA_STATE, rank, data)
 
 
 def fetch(agent: Agent, ticket: Any, epoch: int) -> list[bytes]:

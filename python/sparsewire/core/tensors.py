@@ -80,7 +80,7 @@ class Adapter(ABC):
     """
 
     def __init__(self, tensors: Sequence[Tensor], starts: Mapping[str, Start] | None = None) -> None:
-        #: The first values of the buffers that start infinite. The layout calls them frozen; see `Extras`.
+        #: The first values of the buffers that start infinite. The layout calls them frozen; see `ExtraState`.
         self.unbounded = {name: start.values for name, start in (starts or {}).items()}
         self._frozen = [tensor for tensor in tensors if tensor.kind == "frozen" and tensor.name not in self.unbounded]
         #: The names of the buffers whose type has more digits than float32.

@@ -15,7 +15,7 @@ from . import messages, notes
 from .agent import Agent
 from .baseline import Baseline
 from .errors import SparsewireError
-from .extras import Extras
+from .extra_state import ExtraState
 from .job import GRACE_SECONDS, Ticket
 from .pulse import Pulse
 from .schedule import Schedule
@@ -70,7 +70,7 @@ class Worker:
         self._anchor = 0, 0.0  # the samples and the share done when the quota last changed
         self._exchanging = self._partial = self._closed = False
         self._adapter = adapt(model)
-        self._ticket, self._extras = ticket, Extras(self._adapter, follow=True)
+        self._ticket, self._extras = ticket, ExtraState(self._adapter, follow=True)
         self._agent = Agent(self._adapter.size)
         self._pulse = Pulse(self._agent, ticket.settings["lease"], ticket.settings["timeout"])
         with self._closing_on_error():
@@ -79,7 +79,7 @@ class Worker:
             self._adapter.store()
             state = self._agent.call(messages.Join(vars(ticket), self._adapter.layout, self._rank, *join))
             self._adapter.load()
-            self._extras.merge(notes.fetch(self._agent, ticket, notes.EXTRAS))
+            self._extras.merge(notes.fetch(self._agent, ticket, notes.EXTRA_STATE))
             self._baseline = Baseline(self._adapter, self._agent.staging)
             self._adapter.watch([int(place) for place in ticket.settings.get("tables", "").split(",") if place])
         self._schedule = Schedule(patient=self._adapter.on_accelerator() and ticket.settings["staleness"] is None)
@@ -219,7 +219,7 @@ class Worker:
             ending = "epoch_end" in report
             self._adapter.check_frozen(thorough=last or (ending and self.epochs == 1))
             if last or ending:
-                notes.post_extras(self._agent, self._ticket, self._rank, self._extras.news())
+                notes.post_extra_state(self._agent, self._ticket, self._rank, self._extras.news())
             if whole := last or (ending and self._whole_epochs):  # any row may hold a remainder
                 self._adapter.store()
             starts = None if whole else self._adapter.store_moved()

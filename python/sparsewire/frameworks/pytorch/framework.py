@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...core.extras import undisturbed
+from ...core.extra_state import undisturbed
 from .. import ids
 from ..base import Columns, Evidence, Facts, Framework, Input, Settings
 from ..decoding import DecodeFn

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.extras import undisturbed
+from ...core.extra_state import undisturbed
 from ...core.job import Ticket
 from ...core.worker import Worker
 from ...frameworks.base import Columns
