@@ -1,4 +1,4 @@
-"""Lends the agent the file systems of a Spark driver's JVM. See internal/storage for its end."""
+"""The file systems of a Spark driver's JVM, for this process and for its agent, whose end is internal/storage."""
 
 from __future__ import annotations
 
@@ -41,10 +41,11 @@ def lent(checkpoint_dir: str) -> Iterator[dict[str, Any]]:
 
 
 class Files:
-    """Hadoop's FileSystem, with the settings of the calling thread's session."""
+    """Hadoop's FileSystem, with the settings of the calling thread's session, or else those of `session`."""
 
-    def __init__(self, context: Any) -> None:
-        session = sys.modules["pyspark.sql"].SparkSession.getActiveSession() if "pyspark.sql" in sys.modules else None
+    def __init__(self, context: Any, session: Any = None) -> None:
+        if sql := sys.modules.get("pyspark.sql"):
+            session = sql.SparkSession.getActiveSession() or session
         self._jvm = context._jvm
         self.conf = (
             session._jsparkSession.sessionState().newHadoopConf() if session else context._jsc.hadoopConfiguration()
@@ -69,6 +70,10 @@ class Files:
     def list(self, folder: str) -> list[str]:
         system, path = self._find(folder)
         return [status.getPath().getName() for status in system.listStatus(path)]
+
+    def exists(self, folder: str, name: str) -> bool:
+        system, path = self._find(folder, name)
+        return bool(system.exists(path))
 
     def remove(self, folder: str, name: str) -> None:
         system, path = self._find(folder, name)

@@ -48,9 +48,13 @@ class Query:
         """Returns whether it has ended."""
         return bool(futures.wait([self._rows], seconds).done)
 
+    def error(self) -> BaseException | None:
+        """Returns what Spark raised, for a query that has ended."""
+        return self._rows.exception(0)
+
     def rows(self, failure: type[Exception] = SparsewireError) -> list[Any]:
         """Returns the result of a query that has ended, or raises `failure` with the root cause on its first line."""
-        if error := self._rows.exception(0):
+        if error := self.error():
             raise failure(f"{_root_cause(str(error))}\n\nSpark reported:\n{error}")
         return self._rows.result()
 

@@ -15,6 +15,8 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from ...core.hadoop import Files
+
 _CHUNK_BYTES = 16 << 20
 _sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
 _finding = threading.Lock()
@@ -99,6 +101,17 @@ class Session(ABC):
         """What collecting a DataFrame under a tag wrote to shuffles."""
 
     @abstractmethod
+    def gave_up(self, error: BaseException | None) -> bool:
+        """Whether a query raised this because Spark gave up on a stage, as it does when tasks or their inputs are lost.
+
+        That is a SparkException without an error class. A cancellation has one, as do faults of the data.
+        """
+
+    @abstractmethod
+    def failed_partitions(self, tag: str) -> list[int]:
+        """The partition of each failed attempt in the failed stages under a tag, if Spark tells."""
+
+    @abstractmethod
     def kill_task(self, attempt: int, reason: str) -> bool:
         """Has Spark run a task again, and returns whether it can."""
 
@@ -139,35 +152,49 @@ class Classic(Session):
         return max(1, int(self._context.maxNumConcurrentTasks(profile)))
 
     def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
+        return sum(stage.shuffleWriteBytes() for stage in self._stages(tag))
+
+    def gave_up(self, error: BaseException | None) -> bool:
+        raised = getattr(error, "java_exception", None)
+        if raised is None or raised.getClass().getName() != "org.apache.spark.SparkException":
+            return False
+        if not self.spark.version.startswith("3."):
+            return raised.getCondition() is None and not self._context.isStopped()
+        # Spark 3.5 wraps a fault that has an error class. Its cancellations have none, and differ only in their origin.
+        cause = raised.getCause()
+        if cause is not None and "getErrorClass" in dir(cause) and cause.getErrorClass():
+            return False
+        return any(frame.getMethodName() == "abortStage" for frame in raised.getStackTrace())
+
+    def failed_partitions(self, tag: str) -> list[int]:
+        store, partitions = self._context.statusStore(), []
+        for stage in self._stages(tag):
+            if stage.status().name() == "FAILED":
+                tasks = store.taskList(stage.stageId(), stage.attemptId(), 2**31 - 1)
+                attempts = (tasks.apply(i) for i in range(tasks.size()))
+                partitions += [attempt.partitionId() for attempt in attempts if attempt.status() == "FAILED"]
+        return partitions
+
+    def _stages(self, tag: str) -> list[Any]:
+        """Returns the last attempt of each stage that ran under a tag, if Spark still has its record."""
         self._context.listenerBus().waitUntilEmpty(60_000)
         tracker, store = self._context.statusTracker(), self._context.statusStore()
         jobs = [tracker.getJobInfo(job) for job in tracker.getJobIdsForTag(tag)]
         stages = {stage for job in jobs if job.isDefined() for stage in job.get().stageIds()}
-        kept = [stage for stage in stages if tracker.getStageInfo(stage).isDefined()]
-        return sum(store.lastStageAttempt(stage).shuffleWriteBytes() for stage in kept)
+        return [store.lastStageAttempt(stage) for stage in stages if tracker.getStageInfo(stage).isDefined()]
 
     def kill_task(self, attempt: int, reason: str) -> bool:
         self._context.killTaskAttempt(attempt, True, reason)
         return True
 
     def upload(self, file: Path, folder: str) -> None:
-        filesystem, remote, local = self._hadoop(folder, file)
-        filesystem.copyFromLocalFile(False, True, local, remote)
+        Files(self.spark.sparkContext, self.spark).put(folder, file.name, str(file))
 
     def download(self, folder: str, file: Path) -> bool:
-        filesystem, remote, local = self._hadoop(folder, file)
-        if exists := bool(filesystem.exists(remote)):
-            filesystem.copyToLocalFile(False, remote, local, True)
+        files = Files(self.spark.sparkContext, self.spark)
+        if exists := files.exists(folder, file.name):
+            files.get(folder, file.name, str(file))
         return exists
-
-    def _hadoop(self, folder: str, file: Path) -> tuple[Any, Any, Any]:
-        """Returns the folder's file system, and Hadoop's paths to the file in it and to the local one."""
-        jvm = self.spark._jvm
-        make_path = jvm.org.apache.hadoop.fs.Path
-        remote = make_path(folder, file.name)
-        active: Any = SparkSession.getActiveSession() or self.spark
-        filesystem = remote.getFileSystem(active._jsparkSession.sessionState().newHadoopConf())
-        return filesystem, remote, make_path(str(file)).makeQualified(jvm.java.net.URI("file:///"), make_path("/"))
 
     def check_reach(self, settings: Mapping[str, Any]) -> None:
         """Executors reach the driver, or Spark itself would not work."""
@@ -208,6 +235,14 @@ class Connect(Session):
         metrics = getattr(getattr(df, "executionInfo", None), "metrics", None)
         nodes = {node.plan_id: node for node in getattr(metrics, "_metrics", [])}.values()
         return sum(int(m.value) for node in nodes for m in node.metrics if m.name == "shuffleBytesWritten")
+
+    def gave_up(self, error: BaseException | None) -> bool:
+        from pyspark.errors.exceptions.connect import SparkException  # which needs gRPC
+
+        return isinstance(error, SparkException) and error.getCondition() is None
+
+    def failed_partitions(self, tag: str) -> list[int]:
+        return []
 
     def kill_task(self, attempt: int, reason: str) -> bool:
         return False

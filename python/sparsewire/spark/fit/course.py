@@ -30,9 +30,9 @@ from ..cluster.session import session_of
 from ..data import partitions, selection
 from . import arranging, driver, ending, metrics, normalizing, numbering, resuming, scoring, settling
 from .callbacks import Callbacks
-from .losses import MOST_LOSSES
 from .outcome import conclude
 from .recipe import Recipe
+from .retries import MOST_LOSSES
 from .trainee import Counts
 from .training import Plan
 

@@ -18,8 +18,8 @@ from ..cluster.session import Session
 from ..cluster.shipping import ExecutorPackage
 from . import task
 from .callbacks import Callbacks
-from .losses import MOST_LOSSES, Losses
 from .progress import ProgressBar
+from .retries import MOST_LOSSES, Retries
 from .trainee import Counts
 from .training import Plan
 
@@ -43,7 +43,7 @@ def run_workers(
     with closing(ProgressBar(plan.ticket.settings["workers"], shown=verbose)) as bar:
         watcher = _Watcher(session, job, bar, callbacks)
         watcher.look()
-        losses = Losses(watcher.steps)
+        retries = Retries(session, watcher.steps)
         while True:  # Spark gives up on all tasks when one has failed `spark.task.maxFailures` times
             with Query(session, tasks := rows.mapInArrow(train, task.RESULT_SCHEMA)) as query:
                 watcher.follow(query)
@@ -51,7 +51,7 @@ def run_workers(
             try:
                 return [pickle.loads(row.result) for row in query.rows(WorkerError)], shuffled
             except WorkerError as error:
-                if not losses.bearable(str(error), watcher.steps):
+                if not retries.allow(query, watcher.steps):
                     raise
                 cause = str(error).partition("\n")[0]
                 warnings.warn(f"Spark gave up on a task ({cause}), so all are run again", RuntimeWarning, stacklevel=1)

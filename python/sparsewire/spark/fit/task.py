@@ -16,7 +16,7 @@ from ...core.agent import Agent
 from ...core.errors import DataError, SparsewireError, TransientError
 from ...frameworks.base import Source
 from ..cluster import resources
-from . import losses
+from . import retries
 from .trainee import Counts, Trainee
 from .training import Plan, Trainer
 
@@ -35,7 +35,7 @@ def run(plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
     except Exception as error:
         if isinstance(error, TransientError) or resources.is_device_fault(error):
             # Raising also ends this Python worker, so the retry gets a sound process.
-            raise TransientError(losses.describe(context.partitionId(), error)) from error
+            raise retries.lost(context.partitionId(), error) from error
         try:
             with Agent() as agent:
                 reason = describe(error, f"worker {context.partitionId()}", plan.recipe.sources)
