@@ -3,6 +3,8 @@ package easgd
 import (
 	"maps"
 	"slices"
+
+	"github.com/sparsewire/sparsewire/sparse"
 )
 
 // bufferLifetime is for how many publications a worker's buffers count. Statistics
@@ -10,12 +12,46 @@ import (
 // long ago would spoil the mean.
 const bufferLifetime = 32
 
-// bufferMean holds each worker's latest values of one block of buffers. The mean is
-// taken only when it is read, so a push costs the same however many workers there are.
+// workerBuffers are buffers, such as BatchNorm statistics. Each worker keeps its own, and takes the centre's
+// only when it joins. The replica holds them as they last travelled.
+type workerBuffers struct {
+	*Replica
+	ids []int
+}
+
+func newWorkerBuffers(r *Replica, ids []int) workerPart { return workerBuffers{r, ids} }
+
+func (w workerBuffers) push(u Update, o PushOptions) (Update, error) {
+	if !o.Buffers {
+		return u, nil
+	}
+	return appendWhole(u, w.blocks, w.ids, func(id int) []float32 {
+		if slices.Equal(w.x[id], w.r[id]) {
+			return nil
+		}
+		copy(w.r[id], w.x[id])
+		return w.r[id]
+	})
+}
+
+func (w workerBuffers) receive(id int, body []byte, _ bool) error {
+	return replay(new(sparse.Vector), w.r[id], body, true)
+}
+
+func (workerBuffers) release(bool) {}
+
+// centerBuffers holds each worker's latest values, by block, and leaves the initial ones in c. A mean of values, unlike a sum of
+// late differences, cannot make a variance negative. It is taken only when it is read, so a push costs the same however many
+// workers there are.
+type centerBuffers struct {
+	*Center
+	means []bufferMean
+}
+
 type bufferMean struct {
 	samples map[int]bufferSample // by rank
 	newest  uint64
-	changed bool
+	values  []float32 // nil once a sample has changed
 }
 
 type bufferSample struct {
@@ -23,29 +59,41 @@ type bufferSample struct {
 	values  []float32
 }
 
-// update records a worker's values, sent at version.
-func (m *bufferMean) update(rank int, values []float32, version uint64) {
+func newCenterBuffers(c *Center, _ []int) centerPart {
+	return centerBuffers{c, make([]bufferMean, len(c.blocks))}
+}
+
+func (c centerBuffers) decode(v *sparse.Vector, id int, body []byte) error {
+	return decode(v, body, c.blocks[id].Len, true)
+}
+
+func (c centerBuffers) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
+	m := &c.means[id]
 	if m.samples == nil {
 		m.samples = map[int]bufferSample{}
 	}
-	m.samples[rank] = bufferSample{version, append(m.samples[rank].values[:0], values...)}
-	m.newest, m.changed = version, true
+	m.newest, m.values = c.Version(), nil
+	m.samples[from.Rank] = bufferSample{m.newest, append(m.samples[from.Rank].values[:0], q.Values...)}
 }
 
-// refresh writes the mean, if it has changed.
-func (m *bufferMean) refresh(mean []float32) {
-	if !m.changed {
-		return
+func (centerBuffers) publish(float64) (Update, error) { return nil, nil }
+
+func (c centerBuffers) read(dst []float32, id int) []float32 {
+	m := &c.means[id]
+	if m.samples == nil {
+		return append(dst, c.c[id]...)
 	}
-	maps.DeleteFunc(m.samples, func(_ int, s bufferSample) bool { return s.version+bufferLifetime < m.newest })
-	sums := make([]float64, len(mean))
-	for _, rank := range slices.Sorted(maps.Keys(m.samples)) {
-		for i, x := range m.samples[rank].values {
-			sums[i] += float64(x)
+	if m.values == nil {
+		maps.DeleteFunc(m.samples, func(_ int, s bufferSample) bool { return s.version+bufferLifetime < m.newest })
+		sums := make([]float64, c.blocks[id].Len)
+		for _, rank := range slices.Sorted(maps.Keys(m.samples)) {
+			for i, x := range m.samples[rank].values {
+				sums[i] += float64(x)
+			}
+		}
+		for _, sum := range sums {
+			m.values = append(m.values, float32(sum/float64(len(m.samples))))
 		}
 	}
-	for i, sum := range sums {
-		mean[i] = float32(sum / float64(len(m.samples)))
-	}
-	m.changed = false
+	return append(dst, m.values...)
 }

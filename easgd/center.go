@@ -18,20 +18,17 @@ import (
 // the rest stays in c - p.
 type Center struct {
 	rule    Rule
-	merger  merger
-	tables  *serverTables
 	blocks  []Block
+	kinds   kinds
+	parts   parts[centerPart]
 	initial string
-	lone    bool
 
-	locks   []sync.Mutex // guard c and buffers, block by block
-	c       [][]float32
-	buffers []bufferMean
+	locks []sync.Mutex // guard c and the parts, block by block
+	c     [][]float32
 
 	publishing sync.Mutex  // guards what follows; taken before any block's lock
 	p          [][]float32 // written under the block's lock too, so either lock allows reading
-	differ     *differ
-	snapshot   Update // of the current version, once someone has needed it
+	snapshot   Update      // of the current version, once someone has needed it
 
 	logging sync.Mutex // guards what follows; taken last, and never held for long
 	log     publicationLog
@@ -42,18 +39,18 @@ type Center struct {
 
 // NewCenter starts from values, the blocks one after another, and keeps the slice.
 func NewCenter(rule Rule, blocks []Block, values []float32) (*Center, error) {
-	c := &Center{rule: rule, blocks: blocks, c: split(values, blocks), buffers: make([]bufferMean, len(blocks))}
+	c := &Center{rule: rule, blocks: blocks, kinds: partition(blocks), c: split(values, blocks), locks: make([]sync.Mutex, len(blocks))}
 	if err := checkFinite(c.c); err != nil {
 		return nil, err
 	}
-	if c.p, c.initial = c.c, digest(c.c); !rule.Lone {
+	if c.p, c.initial = c.c, digest(c.c); !rule.Copies {
 		c.p = clone(c.c)
 	}
-	c.differ = newDiffer(blocks, c.c, c.p, false, func(id int, d *sparse.Vector) { d.AddTo(c.p[id], 1) })
-	c.lone = rule.Lone
-	c.locks, c.merger = c.differ.locks, rule.law().merger(c)
-	c.tables = newServerTables(c)
-	c.log.limit = countWeights(blocks) // a quarter of what a snapshot costs
+	c.parts.byBlock = make([]centerPart, len(blocks))
+	addPart(&c.parts, c, c.kinds.dense, rule.centerDense)
+	addPart(&c.parts, c, c.kinds.tables, rule.centerTables)
+	addPart(&c.parts, c, c.kinds.buffers, newCenterBuffers)
+	c.log.limit = countValues(blocks, c.kinds.weights()) // a quarter of what a snapshot costs
 	return c, nil
 }
 
@@ -66,23 +63,20 @@ func (c *Center) Version() uint64 { return c.version.Load() }
 
 // Apply adds b*q to the centre.
 func (c *Center) Apply(push Push, from Origin) {
-	if c.lone {
-		c.applyLone(push, from)
-		return
+	if c.rule.Copies { // c and p are the same memory
+		c.publishing.Lock()
+		defer c.publishing.Unlock()
+		c.snapshot = nil
 	}
-	for _, p := range push.decays {
-		c.tables.absorbDecay(p.id, sparse.Decay(p.body), from)
-	}
-	c.each(push, func(id int, q *sparse.Vector) {
-		switch b := c.blocks[id]; {
-		case b.Buffer:
-			c.buffers[id].update(from.Rank, q.Values, c.Version())
-		case b.Width > 0:
-			c.tables.absorb(id, q, from)
-		default:
-			c.merger.absorb(id, q, from)
+	v := scratch.Get().(*sparse.Vector)
+	defer scratch.Put(v)
+	for _, b := range push {
+		if part := c.parts.byBlock[b.id]; part.decode(v, b.id, b.body) == nil { // as it was in Check
+			c.locks[b.id].Lock()
+			part.absorb(b.id, b.body, v, from)
+			c.locks[b.id].Unlock()
 		}
-	})
+	}
 }
 
 // sizeSamples is about how many weights Size looks at.
@@ -91,11 +85,10 @@ const sizeSamples = 4096
 // Size estimates the root mean square of the centre's weights.
 func (c *Center) Size() float64 {
 	var squares, n float64
-	stride, next := countWeights(c.blocks)/sizeSamples|1, 0
-	for id, b := range c.blocks {
-		if b.Buffer {
-			continue
-		}
+	weights := c.kinds.weights()
+	stride, next := countValues(c.blocks, weights)/sizeSamples|1, 0
+	for _, id := range weights {
+		b := c.blocks[id]
 		c.locks[id].Lock()
 		for ; next < b.Len; next += stride {
 			squares, n = squares+float64(c.c[id][next])*float64(c.c[id][next]), n+1
@@ -106,29 +99,20 @@ func (c *Center) Size() float64 {
 	return math.Sqrt(squares / max(1, n))
 }
 
-// SetDensity changes the share of the weights that later publications carry.
-func (c *Center) SetDensity(down float64) {
-	c.publishing.Lock()
-	defer c.publishing.Unlock()
-	c.rule.Down = down
-}
-
-// Publish moves p towards c and logs the move. It fails if the centre has
+// Publish moves p towards c and logs the move, for pushes of the given density. It fails if the centre has
 // diverged beyond [sparse.MaxMagnitude], and is then of no further use.
-func (c *Center) Publish() error {
+func (c *Center) Publish(density float64) error {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
-	d, err := c.merger.publish()
-	if err != nil {
-		return err
-	}
-	rows, err := c.tables.publish()
-	if err != nil {
-		return err
-	}
-	d = slices.Concat(d, rows)
-	for i := range d {
-		d[i] = bytes.Clone(d[i])
+	var d Update
+	for _, part := range c.parts.all {
+		runs, err := part.publish(density)
+		if err != nil {
+			return err
+		}
+		for _, run := range runs {
+			d = append(d, bytes.Clone(run))
+		}
 	}
 	c.snapshot = nil
 	c.logging.Lock()
@@ -147,19 +131,9 @@ func (c *Center) Rebase(version uint64, replica Update, from uint64) error {
 	defer c.publishing.Unlock()
 	alias := version
 	if replica != nil {
-		push, err := c.check(replica, true)
-		if err != nil {
+		if err := c.adopt(replica); err != nil {
 			return err
 		}
-		for id, b := range c.blocks {
-			if !b.Buffer && !push.has[id] {
-				return &BlockError{id, errors.New("it is missing from the replica")}
-			}
-		}
-		c.each(push, func(id int, v *sparse.Vector) {
-			copy(c.c[id], v.Values)
-			copy(c.p[id], v.Values)
-		})
 		alias = from
 	}
 	c.logging.Lock()
@@ -169,20 +143,37 @@ func (c *Center) Rebase(version uint64, replica Update, from uint64) error {
 	return nil
 }
 
+// adopt reads a replica twice, so that a bad one changes nothing.
+func (c *Center) adopt(replica Update) error {
+	var v sparse.Vector
+	has := make([]bool, len(c.blocks))
+	err := replica.Each(len(c.blocks), func(id int, body []byte) error {
+		has[id] = true
+		return decode(&v, body, c.blocks[id].Len, true)
+	})
+	if err != nil {
+		return err
+	}
+	for _, id := range c.kinds.weights() {
+		if !has[id] {
+			return &BlockError{id, errors.New("it is missing from the replica")}
+		}
+	}
+	return replica.Each(len(c.blocks), func(id int, body []byte) error {
+		c.locks[id].Lock()
+		defer c.locks[id].Unlock()
+		err := sparse.Decode(&v, body, c.blocks[id].Len)
+		copy(c.c[id], v.Values)
+		copy(c.p[id], v.Values)
+		return err
+	})
+}
+
 // CatchUp brings a replica to a version. It is shared and must not be changed.
 type CatchUp struct {
 	Update   Update
 	Version  uint64
 	Snapshot bool // Update holds values, not publications
-}
-
-// Since returns what a replica at version lacks: the publications after it, or a
-// snapshot if the log no longer reaches that far back.
-func (c *Center) Since(version uint64) (CatchUp, error) {
-	if catchUp, ok := c.Logged(version); ok {
-		return catchUp, nil
-	}
-	return c.Snapshot()
 }
 
 // Logged returns the publications after a version, if the log reaches that far back.
@@ -203,7 +194,7 @@ func (c *Center) Snapshot() (_ CatchUp, err error) {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
 	if c.snapshot == nil {
-		c.snapshot, err = c.differ.whole()
+		c.snapshot, err = appendWhole(nil, c.blocks, c.kinds.weights(), func(id int) []float32 { return c.p[id] })
 	}
 	return CatchUp{Update: c.snapshot, Version: c.Version(), Snapshot: true}, err
 }
@@ -211,12 +202,9 @@ func (c *Center) Snapshot() (_ CatchUp, err error) {
 // Buffers returns the centre's buffers for a worker that joins: all of them, or
 // only those that have left their initial values.
 func (c *Center) Buffers(all bool) (Update, error) {
-	return appendWhole(nil, c.differ.stripes, func(id int) []float32 {
-		c.locks[id].Lock()
-		defer c.locks[id].Unlock()
-		if c.blocks[id].Buffer && (all || len(c.buffers[id].samples) > 0) {
-			c.buffers[id].refresh(c.c[id])
-			return slices.Clone(c.c[id])
+	return appendWhole(nil, c.blocks, c.kinds.buffers, func(id int) []float32 {
+		if values := c.AppendBlock(nil, id); all || !slices.Equal(values, c.c[id]) {
+			return values
 		}
 		return nil
 	})
@@ -226,10 +214,5 @@ func (c *Center) Buffers(all bool) (Update, error) {
 func (c *Center) AppendBlock(dst []float32, id int) []float32 {
 	c.locks[id].Lock()
 	defer c.locks[id].Unlock()
-	c.buffers[id].refresh(c.c[id])
-	dst = append(dst, c.c[id]...)
-	if share := c.tables.decays[id]; share > 0 {
-		addDecay(dst[len(dst)-len(c.c[id]):], c.p[id], share)
-	}
-	return dst
+	return c.parts.byBlock[id].read(dst, id)
 }

@@ -23,10 +23,11 @@ const (
 // Each block is selected, quantised, coded and handed to sent while it is still in
 // the cache, so the model is read from memory once.
 type differ struct {
-	*crew
-	x, r  [][]float32
-	locks []sync.Mutex // one a block, held while x is read and during sent
-	erase bool         // x becomes zeros as it is read
+	*parallel
+	weights int
+	x, r    [][]float32
+	locks   []sync.Mutex // one a block, held while x is read and during sent
+	erase   bool         // x becomes zeros as it is read
 	// sent learns what was sent of each block of weights, which may be nothing.
 	sent func(id int, v *sparse.Vector)
 
@@ -39,37 +40,32 @@ type differ struct {
 	compression
 }
 
-func newDiffer(blocks []Block, x, r [][]float32, erase bool, sent func(int, *sparse.Vector)) *differ {
-	d := &differ{crew: newCrew(blocks), x: x, r: r, erase: erase, sent: sent, locks: make([]sync.Mutex, len(blocks))}
+func newDiffer(blocks []Block, ids []int, x, r [][]float32, locks []sync.Mutex, erase bool, sent func(int, *sparse.Vector)) *differ {
+	d := &differ{parallel: newParallel(blocks, ids), x: x, r: r, erase: erase, sent: sent, locks: locks, weights: countValues(blocks, ids)}
 	d.owed, d.pruned = make([]float32, len(blocks)), d.appendPruned
 	return d
 }
 
 // encode returns the weights' update, which is valid until the next call.
 func (d *differ) encode(c compression) (Update, error) {
-	d.sampler.Reset(countRuled(d.blocks), c.density)
-	for id, b := range d.blocks {
-		if b.ruled() {
-			d.locks[id].Lock()
-			d.sampler.Add(d.x[id], d.r[id])
-			d.locks[id].Unlock()
-		}
+	d.sampler.Reset(d.weights, c.density)
+	for _, id := range d.ids {
+		d.locks[id].Lock()
+		d.sampler.Add(d.x[id], d.r[id])
+		d.locks[id].Unlock()
 	}
 	d.threshold, d.compression = d.sampler.Threshold(), c
-	if c.plain && c.quantizer == sparse.Scaled {
-		d.quantizer = sparse.Levels
-	}
 	return d.gather(d.pruned)
 }
 
-func (d *differ) appendPruned(run []byte, id int, l *lane) (_ []byte, err error) {
-	floor := d.choose(id, l)
+func (d *differ) appendPruned(run []byte, id int, ws *workspace) (_ []byte, err error) {
+	floor := d.choose(id, ws)
 	for layers, more := 0, true; more && layers < maxLayers; layers++ { // what is left after those waits
-		v := &l.v
-		if more = d.quantizer == sparse.Sign && !d.plain && v.Peel(&l.layer, floor); more {
-			v = &l.layer
+		v := &ws.v
+		if more = d.quantizer == sparse.Sign && v.Peel(&ws.layer, floor); more {
+			v = &ws.layer
 		}
-		if run, err = l.encoder.Append(run, id, d.blocks[id].Len, v, d.quantizer); err != nil {
+		if run, err = ws.encoder.Append(run, id, d.blocks[id].Len, v, d.quantizer); err != nil {
 			return run, err
 		}
 		d.locks[id].Lock()
@@ -79,42 +75,32 @@ func (d *differ) appendPruned(run []byte, id int, l *lane) (_ []byte, err error)
 	return run, nil
 }
 
-// choose sets l.v to the coordinates of one block that are to be sent, and returns the
+// choose sets ws.v to the coordinates of one block that are to be sent, and returns the
 // least magnitude that they may have.
-func (d *differ) choose(id int, l *lane) float32 {
+func (d *differ) choose(id int, ws *workspace) float32 {
 	d.locks[id].Lock()
 	defer d.locks[id].Unlock()
 	size := float32(len(d.x[id]))
 	threshold, starved := d.threshold, d.owed[id] >= min(starvation, size)
 	if starved {
-		l.sampler.Reset(coarseness*len(d.x[id]), max(d.density, min(0.99, float64(d.owed[id]/size))))
-		l.sampler.Add(d.x[id], d.r[id])
-		threshold = l.sampler.Threshold()
+		ws.sampler.Reset(coarseness*len(d.x[id]), max(d.density, min(0.99, float64(d.owed[id]/size))))
+		ws.sampler.Add(d.x[id], d.r[id])
+		threshold = ws.sampler.Threshold()
 	}
-	threshold.Select(&l.v, d.x[id], d.r[id], d.erase)
-	if d.owed[id] += float32(d.density) * size; starved || float32(starvation*len(l.v.Values)) >= d.owed[id] {
+	threshold.Select(&ws.v, d.x[id], d.r[id], d.erase)
+	if d.owed[id] += float32(d.density) * size; starved || float32(starvation*len(ws.v.Values)) >= d.owed[id] {
 		d.owed[id] = 0
 	}
 	return threshold.Floor()
 }
 
-// whole returns r's weights exactly.
-func (d *differ) whole() (Update, error) {
-	return appendWhole(nil, d.stripes, func(id int) []float32 {
-		if d.blocks[id].Buffer {
-			return nil
-		}
-		return d.r[id]
-	})
-}
-
 // appendWhole appends to u the exact values of the blocks that values returns.
 // It returns nil for a block to leave out.
-func appendWhole(u Update, stripes []stripe, values func(id int) []float32) (_ Update, err error) {
+func appendWhole(u Update, blocks []Block, ids []int, values func(id int) []float32) (_ Update, err error) {
 	var encoder sparse.Encoder
-	for _, s := range stripes {
+	for _, s := range stripesOf(blocks, ids) {
 		var run []byte
-		for id := s.first; id < s.end; id++ {
+		for _, id := range s.ids {
 			v := sparse.Vector{Values: values(id)}
 			if run, err = encoder.Append(run, id, len(v.Values), &v, sparse.Exact); err != nil {
 				return nil, &BlockError{id, err}

@@ -21,6 +21,7 @@ type worker struct {
 type cluster struct {
 	t       testing.TB
 	center  *Center
+	density float64
 	workers []*worker
 }
 
@@ -31,8 +32,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func newCluster(t testing.TB, rule Rule, blocks []Block, initial []float32, n int) *cluster {
-	c := &cluster{t: t, center: must(NewCenter(rule, blocks, slices.Clone(initial)))}
+func newCluster(t testing.TB, rule Rule, density float64, blocks []Block, initial []float32, n int) *cluster {
+	c := &cluster{t: t, density: density, center: must(NewCenter(rule, blocks, slices.Clone(initial)))}
 	for range n {
 		w := &worker{x: slices.Clone(initial), staging: slices.Clone(initial)}
 		w.Replica = NewReplica(rule, blocks, split(w.staging, blocks))
@@ -45,19 +46,23 @@ func newCluster(t testing.TB, rule Rule, blocks []Block, initial []float32, n in
 func (c *cluster) push(rank int, last bool) (due uint64) {
 	w := c.workers[rank]
 	copy(w.staging, w.x)
-	q := must(w.AppendBuffers(must(w.Push(len(c.workers), last))))
+	q := must(w.Push(PushOptions{Workers: len(c.workers), Density: c.density, Last: last, Buffers: true}))
 	c.center.Apply(must(c.center.Check(q)), Origin{Rank: rank, Workers: len(c.workers), Lag: c.center.Version() - w.version, Last: last})
 	return c.center.Version() + 1
 }
 
 func (c *cluster) publish() {
-	if err := c.center.Publish(); err != nil {
+	if err := c.center.Publish(c.density); err != nil {
 		c.t.Fatal(err)
 	}
 }
 
 func (c *cluster) receive(rank int) (snapshot bool) {
-	w, catchUp := c.workers[rank], must(c.center.Since(c.workers[rank].version))
+	w := c.workers[rank]
+	catchUp, logged := c.center.Logged(w.version)
+	if !logged {
+		catchUp = must(c.center.Snapshot())
+	}
 	if err := w.Receive(catchUp.Update, catchUp.Snapshot); err != nil {
 		c.t.Fatal(err)
 	}
@@ -117,7 +122,7 @@ func TestDenseElasticRuleIsThePapersUpdate(t *testing.T) {
 	const p, n, eta, beta = 3, 50, 0.1, 0.9
 	rng := rand.New(rand.NewPCG(1, 1))
 	center := normal(rng, n)
-	c := newCluster(t, Elastic(1), []Block{{Len: 20}, {Len: 30}}, center, p)
+	c := newCluster(t, Elastic, 1, []Block{{Len: 20}, {Len: 30}}, center, p)
 	var xs, targets [p][]float32
 	for i := range p {
 		xs[i], targets[i] = slices.Clone(center), normal(rng, n)
@@ -145,7 +150,7 @@ func TestDenseElasticRuleIsThePapersUpdate(t *testing.T) {
 func TestPrunedElasticForceIsSymmetric(t *testing.T) {
 	const n = 20_000
 	rng := rand.New(rand.NewPCG(2, 2))
-	c := newCluster(t, Elastic(0.1), []Block{{Len: n}}, make([]float32, n), 2)
+	c := newCluster(t, Elastic, 0.1, []Block{{Len: n}}, make([]float32, n), 2)
 	x := normal(rng, n)
 	copy(c.workers[0].x, x)
 	c.correct(0, c.push(0, false))
@@ -164,7 +169,7 @@ func TestPrunedElasticForceIsSymmetric(t *testing.T) {
 }
 
 func TestDenseFollowIsModelAveraging(t *testing.T) {
-	c := newCluster(t, Follow(1), []Block{{Len: 2}}, []float32{1, 1}, 2)
+	c := newCluster(t, Average, 1, []Block{{Len: 2}}, []float32{1, 1}, 2)
 	c.workers[0].x, c.workers[1].x = []float32{9, 0}, []float32{3, 4}
 	c.round()
 	for _, got := range [][]float32{c.values(), c.workers[0].x, c.workers[1].x} {
@@ -175,7 +180,7 @@ func TestDenseFollowIsModelAveraging(t *testing.T) {
 }
 
 func TestGainAmplifiesWhatOneWorkerFoundButNeverOvershoots(t *testing.T) {
-	c := newCluster(t, Follow(0.5), []Block{{Len: 3}}, []float32{0, 0, 0}, 4)
+	c := newCluster(t, Follow, 0.5, []Block{{Len: 3}}, []float32{0, 0, 0}, 4)
 	for _, w := range c.workers {
 		w.x = []float32{8, -8, 0}
 	}
@@ -188,7 +193,7 @@ func TestGainAmplifiesWhatOneWorkerFoundButNeverOvershoots(t *testing.T) {
 
 func TestWhatIsPrunedArrivesLater(t *testing.T) {
 	const n = 30_000
-	c := newCluster(t, Follow(0.1), []Block{{Len: n}}, make([]float32, n), 1)
+	c := newCluster(t, Follow, 0.1, []Block{{Len: n}}, make([]float32, n), 1)
 	want := normal(rand.New(rand.NewPCG(3, 3)), n)
 	copy(c.workers[0].x, want)
 	for range 100 {
@@ -201,7 +206,7 @@ func TestWhatIsPrunedArrivesLater(t *testing.T) {
 
 func TestLastPushHandsOverTheRest(t *testing.T) {
 	const n = 30_000
-	c := newCluster(t, Follow(0.01), []Block{{Len: n}}, make([]float32, n), 2)
+	c := newCluster(t, Follow, 0.01, []Block{{Len: n}}, make([]float32, n), 2)
 	rng := rand.New(rand.NewPCG(4, 4))
 	mean := make([]float32, n)
 	for rank, w := range c.workers {
@@ -215,20 +220,20 @@ func TestLastPushHandsOverTheRest(t *testing.T) {
 }
 
 func TestAPushIsNotSentAgainWhileItAwaitsPublication(t *testing.T) {
-	c := newCluster(t, Follow(1), []Block{{Len: 1}}, []float32{0}, 1)
+	c := newCluster(t, Average, 1, []Block{{Len: 1}}, []float32{0}, 1)
 	w := c.workers[0]
 	for range 3 {
 		w.x[0]++
 		c.correct(0, c.push(0, false))
 	}
 	c.round()
-	if got := c.values()[0]; got != 3 || w.x[0] != 3 || len(w.held) != 0 {
-		t.Errorf("centre %g, worker %g, %d pushes held; want 3, 3 and 0", got, w.x[0], len(w.held))
+	if got := c.values()[0]; got != 3 || w.x[0] != 3 || len(w.due) != 0 {
+		t.Errorf("centre %g, worker %g, %d pushes held; want 3, 3 and 0", got, w.x[0], len(w.due))
 	}
 }
 
 func TestHeldPushesAreReleasedOneByOne(t *testing.T) {
-	c := newCluster(t, Follow(1), []Block{{Len: 1}}, []float32{0}, 1)
+	c := newCluster(t, Average, 1, []Block{{Len: 1}}, []float32{0}, 1)
 	w := c.workers[0]
 	for i := range 10 {
 		w.x[0] += float32(i)
@@ -248,7 +253,7 @@ func TestConvexProblemsConvergeWithLateReplies(t *testing.T) {
 	for _, density := range []float64{0.14, 0.5, 1} {
 		for _, workers := range []int{1, 2, 4, 16} {
 			optimum := normal(rand.New(rand.NewPCG(5, 5)), n)
-			c := newCluster(t, Follow(density), []Block{{Len: n}}, make([]float32, n), workers)
+			c := newCluster(t, map[bool]Rule{true: Follow, false: Average}[density < 1], density, []Block{{Len: n}}, make([]float32, n), workers)
 			for range 60 {
 				for rank, w := range c.workers {
 					copy(w.x, optimum)
@@ -269,13 +274,13 @@ func TestReplicaEqualsThePublishedCentreBitForBit(t *testing.T) {
 	snapshots := 0
 	for seed := range uint64(30) {
 		rng := rand.New(rand.NewPCG(seed, 6))
-		rule := []func(float64) Rule{Follow, Elastic, Whiten}[seed%3](min(1, 0.01+1.2*rng.Float64()*rng.Float64()))
+		rule, density := []Rule{Follow, Elastic, Whiten}[seed%3], min(1, 0.01+1.2*rng.Float64()*rng.Float64())
 		blocks, n := []Block{{Len: 7, Buffer: true}}, 7
 		for range 1 + rng.IntN(5) {
 			blocks = append(blocks, Block{Len: 1 + rng.IntN(3000)})
 			n += blocks[len(blocks)-1].Len
 		}
-		c := newCluster(t, rule, blocks, normal(rng, n), 1+rng.IntN(5))
+		c := newCluster(t, rule, density, blocks, normal(rng, n), 1+rng.IntN(5))
 		for range 100 {
 			rank := min(rng.IntN(len(c.workers)), rng.IntN(len(c.workers))) // some are much slower
 			(&sparse.Vector{Values: normal(rng, n)}).AddTo(c.workers[rank].x, 0.01)
@@ -301,9 +306,9 @@ func TestReplicaEqualsThePublishedCentreBitForBit(t *testing.T) {
 
 func TestPushesDuringPublicationsLoseNothing(t *testing.T) {
 	blocks := slices.Repeat([]Block{{Len: sparse.MaxBlockLen}}, 5) // two stripes
-	c := newCluster(t, Follow(1), blocks, make([]float32, 5*sparse.MaxBlockLen), 1)
+	c := newCluster(t, Average, 1, blocks, make([]float32, 5*sparse.MaxBlockLen), 1)
 	ones := slices.Repeat([]float32{1}, sparse.MaxBlockLen)
-	q := must(appendWhole(nil, stripesOf(blocks), func(int) []float32 { return ones }))
+	q := must(appendWhole(nil, blocks, partition(blocks).dense, func(int) []float32 { return ones }))
 	var group sync.WaitGroup
 	for range 3 {
 		group.Go(func() {
@@ -321,7 +326,7 @@ func TestPushesDuringPublicationsLoseNothing(t *testing.T) {
 }
 
 func TestBuffersAreTheMeanOfRecentWorkersValues(t *testing.T) {
-	c := newCluster(t, Follow(0.1), []Block{{Len: 1}, {Len: 1, Buffer: true}}, []float32{0, 1}, 2)
+	c := newCluster(t, Follow, 0.1, []Block{{Len: 1}, {Len: 1, Buffer: true}}, []float32{0, 1}, 2)
 	send := func(rank int, variance float32) float32 {
 		c.workers[rank].x[1] = variance
 		c.push(rank, false)
@@ -342,7 +347,7 @@ func TestBuffersAreTheMeanOfRecentWorkersValues(t *testing.T) {
 
 func TestABadPushIsRefusedWhole(t *testing.T) {
 	blocks := []Block{{Len: 2}, {Len: 2, Buffer: true}}
-	c := newCluster(t, Follow(1), blocks, make([]float32, 4), 1)
+	c := newCluster(t, Average, 1, blocks, make([]float32, 4), 1)
 	block := func(id int, v sparse.Vector) []byte {
 		return must(new(sparse.Encoder).Append(nil, id, 2, &v, sparse.Exact))
 	}
@@ -361,11 +366,11 @@ func TestABadPushIsRefusedWhole(t *testing.T) {
 
 func TestNaNIsReportedWithItsBlock(t *testing.T) {
 	const n = 10_000
-	c := newCluster(t, Follow(0.01), []Block{{Len: n}, {Len: n}}, make([]float32, 2*n), 1)
+	c := newCluster(t, Follow, 0.01, []Block{{Len: n}, {Len: n}}, make([]float32, 2*n), 1)
 	w := c.workers[0]
 	copy(w.staging, normal(rand.New(rand.NewPCG(7, 7)), 2*n))
 	w.staging[n+5] = float32(math.NaN())
-	_, err := w.Push(1, false)
+	_, err := w.Push(PushOptions{Workers: 1, Density: c.density})
 	if block, ok := errors.AsType[*BlockError](err); !ok || block.Block != 1 || !errors.Is(err, sparse.ErrNotFinite) {
 		t.Errorf("got %v", err)
 	}
@@ -376,8 +381,8 @@ func TestAPushAllocatesNothing(t *testing.T) {
 	w := c.workers[0]
 	push := func() {
 		copy(w.staging, weights)
-		must(w.Push(4, false))
-		w.Release(0, 0)
+		must(w.Push(PushOptions{Workers: 4, Density: c.density}))
+		w.Release(1, 1)
 	}
 	for range 5 {
 		push() // buffers grow

@@ -9,7 +9,7 @@ import (
 
 // One elastic exchange, in a job of two workers.
 func Example() {
-	rule, blocks := easgd.Elastic(1), []easgd.Block{{Len: 2}}
+	rule, blocks := easgd.Elastic, []easgd.Block{{Len: 2}}
 	center, err := easgd.NewCenter(rule, blocks, []float32{0, 0})
 	if err != nil {
 		log.Fatal(err)
@@ -18,7 +18,7 @@ func Example() {
 	replica := easgd.NewReplica(rule, blocks, [][]float32{staging})
 
 	copy(staging, []float32{10, -20}) // the worker's weights, after some training
-	q, err := replica.Push(2, false)
+	q, err := replica.Push(easgd.PushOptions{Workers: 2, Density: 1})
 	if err != nil {
 		log.Fatal(err)
 	}

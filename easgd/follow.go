@@ -9,38 +9,77 @@ import (
 // maxGain is what b times the number of followers tends to as they grow many.
 const maxGain = 5
 
-// Follow is the rule under which workers move with the centre. At density 1 it is
-// plain model averaging.
-func Follow(density float64) Rule {
-	return Rule{Follow: true, Up: density, Down: downFor(density)}
+// Follow is the rule under which workers hand over all that they send, and move with the centre.
+var Follow = Rule{
+	Follows: true, Rowwise: true,
+	workerDense: newFollower, workerTables: newWorkerTables, centerTables: newCenterTables,
+	centerDense: func(c *Center, ids []int) centerPart { return followCenter{newDenseCenter(c, ids), true} },
 }
 
-// follow has workers hand over all that they send, and move with the centre: a = f = 1.
-type follow struct{ pruned bool }
+// Average is plain model averaging: [Follow] without its gain, for pushes that are not pruned.
+var Average = Rule{
+	Follows:     true,
+	workerDense: newFollower,
+	centerDense: func(c *Center, ids []int) centerPart { return followCenter{newDenseCenter(c, ids), false} },
+}
 
-func (follow) follows() bool { return true }
+type follower struct {
+	denseWorker
+	unpublished unpublished
+}
 
-func (follow) pull(int) float32 { return 0 }
+func newFollower(r *Replica, ids []int) workerPart {
+	return &follower{denseWorker: newDenseWorker(r, ids, func(int, *sparse.Vector) {})}
+}
 
-// lastPush hands over all that is left, since nothing comes after to carry the rest.
-func (follow) lastPush(usual compression) compression {
-	if usual == lossless {
-		return usual
+func (w *follower) push(u Update, o PushOptions) (Update, error) {
+	if o.Skip {
+		return w.skip(u)
 	}
-	return wholeMove
+	for _, run := range w.unpublished.runs {
+		w.subtract(run) // sent already
+	}
+	c := compressionAt(o.Density, w.weights)
+	if o.Last && c != lossless { // nothing comes after to carry the rest
+		c = wholeMove
+	}
+	q, err := w.encode(c)
+	if !o.Last {
+		w.unpublished.add(q)
+	}
+	return append(u, q...), err
+}
+
+func (w *follower) release(inCenter bool) {
+	if run := w.unpublished.pop(); inCenter {
+		w.subtract(run)
+	}
+}
+
+func (w *follower) subtract(run []byte) {
+	_ = Update{run}.Each(len(w.blocks), func(id int, body []byte) error { // our own encoding
+		err := sparse.Decode(&w.v, body, w.blocks[id].Len)
+		w.v.AddTo(w.x[id], -1)
+		return err
+	})
+}
+
+type followCenter struct {
+	denseCenter
+	gains bool
 }
 
 // absorb gives a push more than its share of a mean. Followers learn from different rows,
 // so much of what one finds is news to the others, and a mean would dilute it. A push that
 // lags may repeat what has been published since, so it gets less of that gain.
-func (f follow) absorb(c, p []float32, q *sparse.Vector, from Origin) {
-	if from.Last || !f.pruned || from.Workers == 1 {
-		q.AddTo(c, float32(from.share()))
+func (f followCenter) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
+	if from.Last || !f.gains || from.Workers == 1 {
+		q.AddTo(f.c[id], float32(from.share()))
 		return
 	}
 	n := float64(from.Workers)
 	gain := maxGain * n / (n + maxGain - 1)
-	addClipped(c, p, q, float32((1+(gain-1)/(1+float64(from.Lag)))*from.share()))
+	addClipped(f.c[id], f.p[id], q, float32((1+(gain-1)/(1+float64(from.Lag)))*from.share()))
 }
 
 // addClipped adds b*q to c, but takes no coordinate past p + q, where the worker

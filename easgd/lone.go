@@ -8,70 +8,72 @@ import "github.com/sparsewire/sparsewire/sparse"
 //	worker  q = quantise(prune(x - r))    r += q    Replica.Push
 //	server                                c += q    Center.Apply
 //
-// Where the copy must be exact, the worker sends the values in which x differs from r; see [Replica.PushValues].
-func Lone(density float64) Rule { return Rule{Follow: true, Lone: true, Up: density} }
-
-type lone struct{}
-
-func (lone) follows() bool { return true }
-
-func (lone) sender(r *Replica) sender {
-	r.differ.sent = func(id int, q *sparse.Vector) { q.AddTo(r.r[id], 1) }
-	return loneSender{r}
+// Where the copy must be exact, the worker sends the values in which x differs from r; see [PushOptions].
+var Lone = Rule{
+	Follows: true, Rowwise: true, Copies: true,
+	workerDense: func(r *Replica, ids []int) workerPart {
+		return &loneWorker{newDenseWorker(r, ids, func(id int, q *sparse.Vector) { q.AddTo(r.r[id], 1) })}
+	},
+	workerTables: func(r *Replica, ids []int) workerPart { return loneTables{tablesOf(r, ids)} },
+	centerDense:  newLoneCenter,
+	centerTables: newLoneCenter,
 }
 
-func (lone) merger(c *Center) merger { return loneMerger{c} }
-
-type loneSender struct{ *Replica }
-
-func (s loneSender) push(int, bool) (Update, error) {
-	return s.differ.encode(compressionAt(s.rule.Up, countRuled(s.blocks)))
+// Unpruned reports whether a push of that density would carry every weight as float32 anyway.
+func (r *Replica) Unpruned(density float64) bool {
+	return len(r.kinds.tables) == 0 && compressionAt(density, countValues(r.blocks, r.kinds.dense)) == lossless
 }
 
-func (loneSender) giveUp(heldPush) {}
+type loneWorker struct{ denseWorker }
 
-// Unpruned reports whether a push would carry every weight as float32 anyway.
-func (r *Replica) Unpruned() bool {
-	return countRuled(r.blocks) == countWeights(r.blocks) && compressionAt(r.rule.Up, countRuled(r.blocks)) == lossless
-}
-
-// PushValues stands in for Push under [Lone]. It encodes the weights in x that the centre lacks, as they
-// are, and leaves a correction of zero. After [Replica.Only] it covers just those rows of the tables.
-func (r *Replica) PushValues() (Update, error) {
-	t := r.tables
-	t.forget()
-	for _, row := range t.named {
-		t.rows[row.Block].add(row.Index)
+func (w *loneWorker) push(u Update, o PushOptions) (q Update, err error) {
+	switch {
+	case o.Skip:
+		return w.skip(u)
+	case o.Values:
+		q, err = w.gather(func(run []byte, id int, ws *workspace) ([]byte, error) {
+			ws.v.Reset()
+			takeValues(&ws.v, w.x[id], w.r[id], 0, w.blocks[id].Len)
+			clear(w.x[id])
+			return ws.encoder.Append(run, id, w.blocks[id].Len, &ws.v, sparse.Exact)
+		})
+	default:
+		q, err = w.encode(compressionAt(o.Density, w.weights))
 	}
-	u, err := r.differ.gather(func(run []byte, id int, l *lane) ([]byte, error) {
-		l.v.Reset()
-		r.takeValues(&l.v, id, 0, r.blocks[id].Len)
-		clear(r.x[id])
-		return l.encoder.Append(run, id, r.blocks[id].Len, &l.v, sparse.Exact)
-	})
-	for id, b := range r.blocks {
-		if b.Width == 0 || err != nil {
-			continue
+	return append(u, q...), err
+}
+
+func (*loneWorker) release(bool) {}
+
+type loneTables struct{ *workerTables }
+
+func (t loneTables) push(u Update, o PushOptions) (Update, error) {
+	if !o.Values {
+		rows, err := t.encode(o, t.writeMoves(o))
+		t.each(rows, func(id int, q *sparse.Vector) { q.AddTo(t.r[id], 1) })
+		return append(u, rows...), err
+	}
+	rows, err := t.encode(o, func(id int, named []uint16) (err error) {
+		b := t.blocks[id]
+		if t.v.Reset(); !o.Partial {
+			takeValues(&t.v, t.x[id], t.r[id], 0, b.Len)
 		}
-		if t.v.Reset(); !t.narrowed {
-			r.takeValues(&t.v, id, 0, b.Len)
-		}
-		for _, row := range t.rows[id].drain() {
-			r.takeValues(&t.v, id, int(row)*b.Width, (int(row)+1)*b.Width)
+		for _, row := range named {
+			takeValues(&t.v, t.x[id], t.r[id], int(row)*b.Width, (int(row)+1)*b.Width)
 		}
 		run := t.run()
 		if *run, err = t.encoder.Append(*run, id, b.Len, &t.v, sparse.Exact); err != nil {
-			err = &BlockError{id, err}
+			return &BlockError{id, err}
 		}
-	}
-	t.skip()
-	t.taken = true
-	return append(u, t.take()...), err
+		return nil
+	})
+	return append(u, rows...), err
 }
 
-// takeValues adds to v those of a block's weights from one place to another that differ from the replica's.
-func (r *Replica) takeValues(v *sparse.Vector, id, from, to int) {
-	x, replica := r.x[id], r.r[id]
+func (loneTables) release(bool) {}
+
+// takeValues adds to v, and to a replica, the weights from one place to another that differ from the replica's.
+func takeValues(v *sparse.Vector, x, replica []float32, from, to int) {
 	for i := from; i < to; i++ {
 		if x[i] != replica[i] {
 			v.Indices, v.Values, replica[i] = append(v.Indices, uint16(i)), append(v.Values, x[i]), x[i]
@@ -79,15 +81,19 @@ func (r *Replica) takeValues(v *sparse.Vector, id, from, to int) {
 	}
 }
 
-// AllValues is for a centre under [Lone] that has lost pushes. It encodes the whole replica, with its buffers.
-func (r *Replica) AllValues() (Update, error) {
-	return appendWhole(nil, r.differ.stripes, func(id int) []float32 { return r.r[id] })
+// loneCenter treats tables as any other weights.
+type loneCenter struct{ *Center }
+
+func newLoneCenter(c *Center, _ []int) centerPart { return loneCenter{c} }
+
+func (l loneCenter) decode(v *sparse.Vector, id int, body []byte) error {
+	return decodeRows(v, body, l.blocks[id].Len)
 }
 
-type loneMerger struct{ *Center }
-
-func (m loneMerger) absorb(id int, q *sparse.Vector, from Origin) {
-	switch c := m.c[id]; {
+func (l loneCenter) absorb(id int, body []byte, q *sparse.Vector, from Origin) {
+	switch c, decay := l.c[id], sparse.Decay(body); {
+	case decay > 0:
+		addDecay(c, c, decay)
 	case !from.Values:
 		q.AddTo(c, 1)
 	case len(q.Indices) == 0:
@@ -99,23 +105,6 @@ func (m loneMerger) absorb(id int, q *sparse.Vector, from Origin) {
 	}
 }
 
-func (loneMerger) publish() (Update, error) { return nil, nil }
+func (loneCenter) publish(float64) (Update, error) { return nil, nil }
 
-// applyLone treats tables as any other weights. c and p are the same memory.
-func (c *Center) applyLone(push Push, from Origin) {
-	c.publishing.Lock()
-	defer c.publishing.Unlock()
-	c.snapshot = nil
-	for _, p := range push.decays {
-		c.locks[p.id].Lock()
-		addDecay(c.c[p.id], c.c[p.id], sparse.Decay(p.body))
-		c.locks[p.id].Unlock()
-	}
-	c.each(push, func(id int, q *sparse.Vector) {
-		if c.blocks[id].Buffer {
-			c.buffers[id].update(from.Rank, q.Values, c.Version())
-		} else {
-			c.merger.absorb(id, q, from)
-		}
-	})
-}
+func (l loneCenter) read(dst []float32, id int) []float32 { return append(dst, l.c[id]...) }

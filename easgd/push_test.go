@@ -1,7 +1,6 @@
 package easgd
 
 import (
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -13,7 +12,7 @@ func layer(id int, indices ...uint16) []byte {
 }
 
 func nineByTwo(t testing.TB) *cluster {
-	return newCluster(t, Follow(1), []Block{{Len: 9}, {Len: 9}}, make([]float32, 18), 1)
+	return newCluster(t, Average, 1, []Block{{Len: 9}, {Len: 9}}, make([]float32, 18), 1)
 }
 
 func TestABlockMayComeInLayersThatShareNoCoordinate(t *testing.T) {
@@ -38,33 +37,11 @@ func FuzzCheck(f *testing.F) {
 	f.Add(slices.Concat(layer(0, 1), layer(0, 0, 2), layer(1, 8)))
 	f.Add(sparse.AppendDecay(nil, 2, 0.5))
 	f.Fuzz(func(t *testing.T, run []byte) {
-		c := newCluster(t, Follow(0.5), []Block{{Len: 9}, {Len: 9}, {Len: 9, Width: 3}}, make([]float32, 27), 1)
+		c := newCluster(t, Follow, 0.5, []Block{{Len: 9}, {Len: 9}, {Len: 9, Width: 3}}, make([]float32, 27), 1)
 		if push, err := c.center.Check(Update{run}); err == nil {
 			if c.center.Apply(push, Origin{Workers: 1}); !sparse.Finite(c.values()) {
 				t.Fatalf("one push took the centre to %v", c.values())
 			}
 		}
 	})
-}
-
-func TestAPlainPushHasNoLayersAndNoNewCoding(t *testing.T) {
-	const n = 20_000
-	for _, plain := range []bool{true, false} {
-		c := newCluster(t, Follow(0.095), []Block{{Len: n}}, make([]float32, n), 1)
-		w := c.workers[0]
-		w.Plain = plain
-		var codings []sparse.Quantizer
-		for _, last := range []bool{false, true} {
-			copy(w.staging, normal(rand.New(rand.NewPCG(8, 8)), n))
-			w.staging[3] = 1e6
-			must(0, must(w.Push(1, last)).Each(1, func(_ int, body []byte) error {
-				codings = append(codings, sparse.Quantizer(body[0]>>4))
-				return nil
-			}))
-		}
-		want := map[bool][]sparse.Quantizer{true: {sparse.Sign, sparse.Levels}, false: {sparse.Sign, sparse.Sign, sparse.Scaled}}[plain]
-		if !slices.Equal(codings, want) {
-			t.Errorf("plain: %v; got the codings %v, want %v", plain, codings, want)
-		}
-	}
 }

@@ -15,12 +15,10 @@ type rowSet struct {
 	rows []uint16
 }
 
-func newRowSets(blocks []Block) []rowSet {
+func newRowSets(blocks []Block, ids []int) []rowSet {
 	sets := make([]rowSet, len(blocks))
-	for id, b := range blocks {
-		if b.Width > 0 {
-			sets[id].has = make([]uint64, b.Len/b.Width/64+1)
-		}
+	for _, id := range ids {
+		sets[id].has = make([]uint64, blocks[id].Len/blocks[id].Width/64+1)
 	}
 	return sets
 }

@@ -9,16 +9,12 @@
 //	server  d = quantise(prune(c - p))    p += d              Center.Publish
 //	worker                                r += d, x += f*d    Replica.Receive
 //
-// What pruning leaves out stays in x - r or c - p and is sent later, so neither
-// side keeps a residual. Both add exactly the decoded d, so r equals p bit for
-// bit. A [Rule] fixes a, b, f and how much is pruned. [Whiten] builds on this: it
-// reshapes the move before pruning, and chooses b for each round.
+// What pruning leaves out stays in x - r or c - p and is sent later. Both sides add exactly the
+// decoded d, so r equals p bit for bit. A [Rule] fixes a, b and f. [Whiten] builds on this: it
+// reshapes the move before pruning, keeps a residual of its own, and chooses b for each round.
 //
-// Buffers, such as BatchNorm statistics, stay outside the rule. Each worker keeps
-// its own, and the centre holds the exact mean of their latest values. A mean of
-// values, unlike a sum of late differences, cannot make a variance negative.
-//
-// Embedding tables stay outside it too, and are exchanged row by row; see [Replica.Only].
+// A shard is a list of parts, each of which travels in its own way: the dense weights under the
+// rule, the tables row by row, and the buffers as their workers' mean. See part.go.
 package easgd
 
 import (
@@ -27,54 +23,34 @@ import (
 	"github.com/sparsewire/sparsewire/sparse"
 )
 
-// Rule is a preset of the exchange.
+// Rule is one way to exchange weights: its traits, and the parts that do its arithmetic.
 type Rule struct {
-	// Follow makes workers hand over all that they send and move with the centre:
-	// a = f = 1. Without it the force is elastic: a = b and f = 0.
-	Follow bool
-	// Up and Down are the shares of the weights that a push and a publication carry.
-	Up, Down float64
-	// Whiten, with Follow, makes it the rule that [Whiten] describes. Its workers exchange in rounds.
-	Whiten bool
-	// Lone, with Follow, makes it the rule that [Lone] describes.
-	Lone bool
+	// Follows says that workers hand over all that they send, and move with the centre: a = f = 1.
+	// Otherwise the force is elastic: a = b and f = 0.
+	Follows bool
+	// Rounds says that a publication ends a round, and that a worker has one unpublished push at most.
+	Rounds bool
+	// Banded says that each of a matrix's [Bands] must lie on one shard.
+	Banded bool
+	// Rowwise says that it can exchange tables row by row.
+	Rowwise bool
+	// Copies says that the centre is a copy of one worker's weights. Nothing is published or corrected.
+	Copies bool
+
+	// stateBytes is what a server keeps for each dense weight, beside c and p.
+	stateBytes int
+	// These make each end's part for some blocks. Only a rule that is Rowwise has tables.
+	workerDense, workerTables func(r *Replica, ids []int) workerPart
+	centerDense, centerTables func(c *Center, ids []int) centerPart
 }
 
-// law is all that differs from one rule to the next.
-type law interface {
-	// follows reports whether workers move with the centre: f = 1, and not 0.
-	follows() bool
-	sender(r *Replica) sender
-	merger(c *Center) merger
-}
-
-// sender is a worker's half of a rule.
-type sender interface {
-	// push is [Replica.Push]. A follower's push is added to those that the replica holds.
-	push(workers int, last bool) (Update, error)
-	// giveUp takes out of x what a held push stands for.
-	giveUp(h heldPush)
-}
-
-// merger is a server's half of a rule.
-type merger interface {
-	// absorb adds one block of a push to the centre, under that block's lock.
-	absorb(id int, q *sparse.Vector, from Origin)
-	// publish moves p, and returns the move. That is valid until the next call.
-	publish() (Update, error)
-}
-
-func (r Rule) law() law {
-	switch {
-	case r.Lone:
-		return lone{}
-	case r.Whiten:
-		return whiten{}
-	case r.Follow:
-		return direct{follow{pruned: r.Up < 1}}
-	default:
-		return direct{elastic{}}
+// StateBytes returns the most that a [Center] of these blocks keeps beside c, p and the buffers.
+func (r Rule) StateBytes(blocks []Block) (bytes int64) {
+	kinds := partition(blocks)
+	for _, id := range kinds.tables {
+		bytes += rowUseBytes * int64(blocks[id].Len/blocks[id].Width)
 	}
+	return bytes + int64(r.stateBytes)*int64(countValues(blocks, kinds.dense))
 }
 
 const (
@@ -88,11 +64,6 @@ const (
 	maxSignDensity = 0.3
 )
 
-// downFor stays below 1 if up does, because density 1 also means float32.
-func downFor(up float64) float64 {
-	return max(up, min(0.99, downPerUp*up))
-}
-
 // Origin is what the rule needs to know about a push.
 type Origin struct {
 	Rank int
@@ -104,7 +75,7 @@ type Origin struct {
 	Lag uint64
 	// Last marks a worker's final push.
 	Last bool
-	// Values marks one from [Replica.PushValues] or [Replica.AllValues].
+	// Values marks one whose blocks hold weights, and not their moves; see [PushOptions].
 	Values bool
 }
 
@@ -115,8 +86,6 @@ func (o Origin) share() float64 { return min(1, cmp.Or(o.Weight, 1)/float64(o.Wo
 type compression struct {
 	density   float64
 	quantizer sparse.Quantizer
-	// plain keeps to what a server of the first release can read.
-	plain bool
 }
 
 var (

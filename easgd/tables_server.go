@@ -6,33 +6,50 @@ import (
 	"github.com/sparsewire/sparsewire/sparse"
 )
 
-// serverTables is a server's side of a shard's tables. Its slices are by block, and under that block's lock.
-type serverTables struct {
+// centerTables is a server's end of a shard's tables. Its slices are by block, and under that block's lock.
+type centerTables struct {
 	*Center
 	rowWriter
+	ids    []int
 	moved  []rowSet   // since the last publication
 	sums   [][]rowSum // likewise, one for each moved row
 	decays []float32  // likewise; c does not have them yet
 	uses   [][]rowUse
 }
 
+const rowUseBytes = 4
+
 type rowUse struct {
 	sum       uint16 // its place in sums, if it has moved
 	published uint16 // the low bits of the last version that moved it
 }
 
-func newServerTables(c *Center) *serverTables {
+func newCenterTables(c *Center, ids []int) centerPart {
 	n := len(c.blocks)
-	t := &serverTables{Center: c, moved: newRowSets(c.blocks), sums: make([][]rowSum, n), decays: make([]float32, n), uses: make([][]rowUse, n)}
-	for id, b := range c.blocks {
-		if b.Width > 0 {
-			t.uses[id] = make([]rowUse, b.Len/b.Width)
-		}
+	t := &centerTables{Center: c, ids: ids, moved: newRowSets(c.blocks, ids), sums: make([][]rowSum, n), decays: make([]float32, n), uses: make([][]rowUse, n)}
+	for _, id := range ids {
+		t.uses[id] = make([]rowUse, c.blocks[id].Len/c.blocks[id].Width)
 	}
 	return t
 }
 
-func (t *serverTables) absorb(id int, q *sparse.Vector, from Origin) {
+func (t *centerTables) decode(v *sparse.Vector, id int, body []byte) error {
+	return decodeRows(v, body, t.blocks[id].Len)
+}
+
+// decodeRows leaves v empty for a decay.
+func decodeRows(v *sparse.Vector, body []byte, blockLen int) error {
+	if sparse.Decay(body) > 0 {
+		v.Reset()
+		return nil
+	}
+	return sparse.Decode(v, body, blockLen)
+}
+
+func (t *centerTables) absorb(id int, body []byte, q *sparse.Vector, from Origin) {
+	if decay := sparse.Decay(body); decay > 0 { // it counts with its share of a mean, however late it comes
+		t.decays[id] += (1 - t.decays[id]) * float32(1-math.Pow(1-float64(decay), from.share()))
+	}
 	width, now := t.blocks[id].Width, uint16(t.Version())
 	eachRow(q, width, func(row int, move sparse.Vector) {
 		use, weight := &t.uses[id][row], float32(1)
@@ -47,26 +64,25 @@ func (t *serverTables) absorb(id int, q *sparse.Vector, from Origin) {
 	})
 }
 
-// absorbDecay counts a worker's decay with its share of a mean, however late it comes.
-func (t *serverTables) absorbDecay(id int, share float32, from Origin) {
-	t.locks[id].Lock()
-	defer t.locks[id].Unlock()
-	t.decays[id] += (1 - t.decays[id]) * float32(1-math.Pow(1-float64(share), from.share()))
+func (t *centerTables) read(dst []float32, id int) []float32 {
+	dst = append(dst, t.c[id]...)
+	if share := t.decays[id]; share > 0 {
+		addDecay(dst[len(dst)-len(t.c[id]):], t.p[id], share)
+	}
+	return dst
 }
 
 // publish sends every row that has been pushed. What rounding leaves out stays in c - p.
-func (t *serverTables) publish() (Update, error) {
-	for id, b := range t.blocks {
-		if b.Width > 0 {
-			if err := t.publishBlock(id); err != nil {
-				return nil, err
-			}
+func (t *centerTables) publish(float64) (Update, error) {
+	for _, id := range t.ids {
+		if err := t.publishBlock(id); err != nil {
+			return nil, err
 		}
 	}
 	return t.take(), nil
 }
 
-func (t *serverTables) publishBlock(id int) error {
+func (t *centerTables) publishBlock(id int) error {
 	t.locks[id].Lock()
 	defer t.locks[id].Unlock()
 	if share := t.decays[id]; share > 0 {

@@ -18,11 +18,11 @@ func tableBlocks(n int) []Block {
 // Each worker moves rows of its own, and they push one after another, so that every push lags.
 func TestDecayCountsOnceAndCostsFewBytes(t *testing.T) {
 	const workers, rounds = 8, 40
-	for _, rule := range []Rule{Follow(0.02), Whiten(0.3)} {
+	for name, rule := range map[string]Rule{"follow": Follow, "whiten": Whiten} {
 		for _, decay := range []float32{0, 1e-4, 1e-2} {
 			rng := rand.New(rand.NewPCG(1, 2))
 			want := normal(rng, 2*sparse.MaxBlockLen)
-			c := newCluster(t, rule, tableBlocks(2), want, workers)
+			c := newCluster(t, rule, 0.3, tableBlocks(2), want, workers)
 			for round := range rounds {
 				addDecay(want, want, decay)
 				for rank, w := range c.workers {
@@ -44,22 +44,22 @@ func TestDecayCountsOnceAndCostsFewBytes(t *testing.T) {
 				miss += float64((x - want[i]) * (x - want[i]))
 			}
 			if miss = math.Sqrt(miss / float64(len(want))); miss > 0.007 {
-				t.Errorf("%+v with a decay of %g: the table is off by %.4f", rule, decay, miss)
+				t.Errorf("%s with a decay of %g: the table is off by %.4f", name, decay, miss)
 			}
-			sent := must(c.center.Since(0))
-			if sent.Snapshot || sent.Update.Size() > workers*rounds*300 {
-				t.Errorf("%+v with a decay of %g: %d bytes were published", rule, decay, sent.Update.Size())
+			sent, logged := c.center.Logged(0)
+			if !logged || sent.Update.Size() > workers*rounds*300 {
+				t.Errorf("%s with a decay of %g: %d bytes were published", name, decay, sent.Update.Size())
 			}
 			c.receive(0)
 			if !slices.EqualFunc(c.workers[0].r, c.center.p, slices.Equal) {
-				t.Errorf("%+v with a decay of %g: a replica differs from the published centre", rule, decay)
+				t.Errorf("%s with a decay of %g: a replica differs from the published centre", name, decay)
 			}
 		}
 	}
 }
 
 func TestOnlyATableCanDecayAndOnlyByAShare(t *testing.T) {
-	c := newCluster(t, Follow(0.5), []Block{{Len: 4, Width: 2}, {Len: 4}}, slices.Repeat([]float32{2}, 8), 1)
+	c := newCluster(t, Follow, 0.5, []Block{{Len: 4, Width: 2}, {Len: 4}}, slices.Repeat([]float32{2}, 8), 1)
 	for id, shares := range [][]float32{{0, -0.5, 1.5, float32(math.NaN())}, {0.5}} {
 		for _, share := range shares {
 			if _, err := c.center.Check(Update{sparse.AppendDecay(nil, id, share)}); err == nil {
@@ -77,15 +77,14 @@ func TestOnlyATableCanDecayAndOnlyByAShare(t *testing.T) {
 func BenchmarkTableExchange(b *testing.B) {
 	for name, blocks := range map[string]int{"2M": 489, "20M": 4890} {
 		b.Run(name, func(b *testing.B) {
-			c, rng := newCluster(b, Follow(0.02), tableBlocks(blocks), make([]float32, blocks*sparse.MaxBlockLen), 1), rand.New(rand.NewPCG(1, 2))
+			c, rng := newCluster(b, Follow, 0.02, tableBlocks(blocks), make([]float32, blocks*sparse.MaxBlockLen), 1), rand.New(rand.NewPCG(1, 2))
 			w, rows := c.workers[0], make([]Row, 3072)
 			for b.Loop() {
 				for i := range rows {
 					rows[i] = Row{rng.IntN(blocks), rng.IntN(sparse.MaxBlockLen / tableWidth)}
 					w.Replica.x[rows[i].Block][rows[i].Index*tableWidth]++
 				}
-				w.Only(rows)
-				c.center.Apply(must(c.center.Check(must(w.Push(1, false)))), Origin{Workers: 1})
+				c.center.Apply(must(c.center.Check(must(w.Push(PushOptions{Workers: 1, Partial: true, Rows: rows})))), Origin{Workers: 1})
 				c.publish()
 				c.center.Size()
 				c.receive(0)

@@ -49,10 +49,9 @@ type tile struct {
 	rows, columns int
 }
 
-func tilesOf(blocks []Block) (tiles []tile) {
-	for id, b := range blocks {
-		switch {
-		case !b.ruled():
+func tilesOf(blocks []Block, ids []int) (tiles []tile) {
+	for _, id := range ids {
+		switch b := blocks[id]; {
 		case b.Columns == 0:
 			tiles = append(tiles, tile{id, b.Len, 0, 1, b.Len})
 		case b.Rows > 0:

@@ -18,12 +18,9 @@ type Block struct {
 	// block of the band. All of a band's blocks but its last are full.
 	Rows, Columns int
 	// Width is set if the block is whole rows of a table, which are exchanged one by one. Only a
-	// rule that follows can have such blocks.
+	// rule that is Rowwise can have such blocks.
 	Width int
 }
-
-// ruled reports whether the block is exchanged under the rule.
-func (b Block) ruled() bool { return !b.Buffer && b.Width == 0 }
 
 // Update is a push, a publication or a snapshot: runs of encoded blocks. A run is
 // little more than 1 MiB at most, so a transport can split an update between runs.
@@ -92,22 +89,9 @@ func clone(parts [][]float32) [][]float32 {
 	return out
 }
 
-func countWeights(blocks []Block) int {
-	n := 0
-	for _, b := range blocks {
-		if !b.Buffer {
-			n += b.Len
-		}
-	}
-	return n
-}
-
-func countRuled(blocks []Block) int {
-	n := 0
-	for _, b := range blocks {
-		if b.ruled() {
-			n += b.Len
-		}
+func countValues(blocks []Block, ids []int) (n int) {
+	for _, id := range ids {
+		n += blocks[id].Len
 	}
 	return n
 }

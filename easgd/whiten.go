@@ -13,13 +13,11 @@ import (
 //	worker  D = x - r    q = bin(whiten(D) + left)    left = carry*(what bin left out)
 //	server  c += gain*mean(q), once a round           d = bin(c - p)    p += d
 //	worker  r += d       x += d - D
-//
-// At density 1 nothing is pruned, and it is plain model averaging.
-func Whiten(density float64) Rule {
-	if density >= 1 {
-		return Follow(1)
-	}
-	return Rule{Follow: true, Whiten: true, Up: density, Down: min(0.99, 1.9*density, density+0.15)}
+var Whiten = Rule{
+	Follows: true, Rounds: true, Banded: true, Rowwise: true,
+	stateBytes:  4 + 2, // the round's sum, and the recent moves
+	workerDense: newWhitener, workerTables: newWorkerTables,
+	centerDense: newRoundMerger, centerTables: newCenterTables,
 }
 
 const (
@@ -33,38 +31,30 @@ const (
 	spread = 3
 )
 
-type whiten struct{}
-
-func (whiten) follows() bool            { return true }
-func (whiten) sender(r *Replica) sender { return newWhitener(r) }
-func (whiten) merger(c *Center) merger  { return newRoundMerger(c) }
-
 var zeros [sparse.MaxBlockLen]float32
 
 // appendBinned encodes a block on a threshold of its own, and leaves in values what was sent.
-func (l *lane) appendBinned(run []byte, id int, b Block, values []float32, density float64) ([]byte, error) {
+func (ws *workspace) appendBinned(run []byte, id int, b Block, values []float32, density float64) ([]byte, error) {
 	if b.Columns == 0 {
 		density = max(density, vectorDensity)
 	}
-	l.sampler.Reset(len(values), density)
-	l.sampler.Add(values, zeros[:])
-	threshold := max(l.sampler.Threshold().Floor(), l.sampler.ThresholdAt(density/4).Floor()/spread)
-	return l.encoder.AppendBinned(run, id, values, threshold)
+	ws.sampler.Reset(len(values), density)
+	ws.sampler.Add(values, zeros[:])
+	threshold := max(ws.sampler.Threshold().Floor(), ws.sampler.ThresholdAt(density/4).Floor()/spread)
+	return ws.encoder.AppendBinned(run, id, values, threshold)
 }
 
-// brief is the upper half of a float32, for values that need no more than two digits.
-type brief uint16
+// bfloat16 is the upper half of a float32, for values that need no more than two digits.
+type bfloat16 uint16
 
-func briefly(x float32) brief  { return brief((math.Float32bits(x) + 1<<15) >> 16) }
-func (b brief) value() float32 { return math.Float32frombits(uint32(b) << 16) }
+func toBfloat16(x float32) bfloat16 { return bfloat16((math.Float32bits(x) + 1<<15) >> 16) }
+func (b bfloat16) value() float32   { return math.Float32frombits(uint32(b) << 16) }
 
-// perWeight returns zeros in the shape of the shard's weights.
-func perWeight[T any](blocks []Block) [][]T {
-	all, parts := make([]T, countRuled(blocks)), make([][]T, len(blocks))
-	for id, b := range blocks {
-		if b.ruled() {
-			parts[id], all = all[:b.Len], all[b.Len:]
-		}
+// perWeight returns zeros in the shape of some blocks.
+func perWeight[T any](blocks []Block, ids []int) [][]T {
+	all, parts := make([]T, countValues(blocks, ids)), make([][]T, len(blocks))
+	for _, id := range ids {
+		parts[id], all = all[:blocks[id].Len], all[blocks[id].Len:]
 	}
 	return parts
 }

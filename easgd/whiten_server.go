@@ -15,13 +15,14 @@ const (
 	minTrust = 0.25
 )
 
-// roundMerger is the server's half of [Whiten]. A push enters the centre at once with its
+// roundMerger is the server's end of [Whiten]. A push enters the centre at once with its
 // share of a mean. The gain comes at the end of the round, when it is known how far the workers agree.
 type roundMerger struct {
-	*Center
-	sum    [][]float32 // of the round's pushes, each times its share
-	recent [][]brief   // the moves of earlier rounds, each counting half as much as the next
-	rounds []round     // by block
+	denseCenter
+	density float64      // of the publication in progress
+	sum     [][]float32  // of the round's pushes, each times its share
+	recent  [][]bfloat16 // the moves of earlier rounds, each counting half as much as the next
+	rounds  []round      // by block
 }
 
 // round is what is known of one block.
@@ -34,12 +35,15 @@ type round struct {
 	discord, distrust float64
 }
 
-func newRoundMerger(c *Center) *roundMerger {
-	return &roundMerger{c, perWeight[float32](c.blocks), perWeight[brief](c.blocks), make([]round, len(c.blocks))}
+func newRoundMerger(c *Center, ids []int) centerPart {
+	return &roundMerger{
+		denseCenter: newDenseCenter(c, ids),
+		sum:         perWeight[float32](c.blocks, ids), recent: perWeight[bfloat16](c.blocks, ids), rounds: make([]round, len(c.blocks)),
+	}
 }
 
 // absorb counts a push that lags for less, as it may repeat what has been published since.
-func (m *roundMerger) absorb(id int, q *sparse.Vector, from Origin) {
+func (m *roundMerger) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
 	if from.Last {
 		q.AddTo(m.c[id], float32(from.share()))
 		return
@@ -51,9 +55,12 @@ func (m *roundMerger) absorb(id int, q *sparse.Vector, from Origin) {
 	r.workers, r.shares, r.norms, r.squares = from.Workers, r.shares+share, r.norms+math.Sqrt(square), r.squares+square
 }
 
-func (m *roundMerger) publish() (Update, error) { return m.differ.gather(m.publishBlock) }
+func (m *roundMerger) publish(density float64) (Update, error) {
+	m.density = min(0.99, 1.9*density, density+0.15) // it merges several pushes
+	return m.gather(m.publishBlock)
+}
 
-func (m *roundMerger) publishBlock(run []byte, id int, l *lane) ([]byte, error) {
+func (m *roundMerger) publishBlock(run []byte, id int, ws *workspace) ([]byte, error) {
 	m.locks[id].Lock()
 	defer m.locks[id].Unlock()
 	c, p, kept := m.c[id], m.p[id], float32(1) // nobody will learn a last push anew
@@ -61,11 +68,11 @@ func (m *roundMerger) publishBlock(run []byte, id int, l *lane) ([]byte, error) 
 		m.endRound(id)
 		kept = carry
 	}
-	d := l.values(len(c))
+	d := ws.values(len(c))
 	for j := range d {
 		d[j] = c[j] - p[j]
 	}
-	run, err := l.appendBinned(run, id, m.blocks[id], d, m.rule.Down)
+	run, err := ws.appendBinned(run, id, m.blocks[id], d, m.density)
 	for j, x := range d {
 		p[j] += x
 		c[j] = p[j] + kept*(c[j]-p[j])
@@ -95,7 +102,7 @@ func (m *roundMerger) endRound(id int) {
 	more := float32(roundGain*trust*disagreement - 1)
 	for j, x := range sum {
 		c[j] += more * x
-		recent[j], sum[j] = briefly(recent[j].value()/2+float32(disagreement)*x), 0
+		recent[j], sum[j] = toBfloat16(recent[j].value()/2+float32(disagreement)*x), 0
 	}
 	*r = round{discord: r.discord, distrust: 1 - trust}
 }

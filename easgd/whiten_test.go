@@ -51,8 +51,8 @@ func TestATensorIsTheSquarestMatrixInBands(t *testing.T) {
 
 func TestTilesCoverEveryWeightOnce(t *testing.T) {
 	blocks := slices.Concat(matrix(130, 4500), []Block{{Len: 9, Buffer: true}, {Len: 70}}, matrix(3000, 50))
-	seen := perWeight[int](blocks)
-	for _, tile := range tilesOf(blocks) {
+	seen := perWeight[int](blocks, partition(blocks).dense)
+	for _, tile := range tilesOf(blocks, partition(blocks).dense) {
 		tile.each(make([]float32, tile.rows*tile.columns), func(part []float32, id, from int) {
 			for j := range part {
 				seen[id][from+j]++
@@ -76,14 +76,14 @@ func TestAWeakDirectionGetsThroughBesideAStrongOne(t *testing.T) {
 	}
 	strong, weak := direction(), direction()
 	share := func(rule Rule) float64 {
-		c := newCluster(t, rule, matrix(rows, columns), make([]float32, rows*columns), 1)
+		c := newCluster(t, rule, 0.3, matrix(rows, columns), make([]float32, rows*columns), 1)
 		for i := range strong {
 			c.workers[0].x[i] = strong[i] + weak[i]/20
 		}
 		c.round()
 		return dot(c.values(), weak) / dot(c.values(), strong)
 	}
-	if plain, whitened := share(Follow(0.3)), share(Whiten(0.3)); plain > 0.15 || whitened < 0.5 {
+	if plain, whitened := share(Follow), share(Whiten); plain > 0.15 || whitened < 0.5 {
 		t.Errorf("the weak direction is %.2f of the strong one, and %.2f without whitening", whitened, plain)
 	}
 }
@@ -95,7 +95,7 @@ func TestTheGainIsThatOfASumWhereWorkersDifferAndOfAMeanWhereTheyAgree(t *testin
 		agree   bool
 		want    float32
 	}{{1, true, 1.2}, {4, true, 1.2}, {16, true, 1.2}, {2, false, 1.2}, {4, false, 1.2}, {8, false, 1.2}} {
-		cluster := newCluster(t, Whiten(0.3), blocks, make([]float32, 4), c.workers)
+		cluster := newCluster(t, Whiten, 0.3, blocks, make([]float32, 4), c.workers)
 		for rank, w := range cluster.workers {
 			if c.agree {
 				rank = 0
@@ -116,7 +116,7 @@ func TestConvexProblemsConvergeUnderWhitening(t *testing.T) {
 		for _, workers := range []int{1, 2, 4, 16, 64} {
 			rng := rand.New(rand.NewPCG(5, 5))
 			optimum := normal(rng, n)
-			c := newCluster(t, Whiten(density), append(matrix(40, 50), Block{Len: 200}), make([]float32, n), workers)
+			c := newCluster(t, Whiten, density, append(matrix(40, 50), Block{Len: 200}), make([]float32, n), workers)
 			for round := range 120 {
 				for _, w := range c.workers {
 					copy(w.x, optimum)
@@ -134,7 +134,7 @@ func TestConvexProblemsConvergeUnderWhitening(t *testing.T) {
 func TestAWeightThatTrainingHoldsStillIsNotMoved(t *testing.T) {
 	rng := rand.New(rand.NewPCG(2, 2))
 	initial := normal(rng, 2500)
-	c := newCluster(t, Whiten(0.3), matrix(50, 50), initial, 2)
+	c := newCluster(t, Whiten, 0.3, matrix(50, 50), initial, 2)
 	for range 5 {
 		for _, w := range c.workers {
 			for i, step := range normal(rng, 2500) {
@@ -156,7 +156,7 @@ func TestAWeightThatTrainingHoldsStillIsNotMoved(t *testing.T) {
 }
 
 func TestAWhitenedPushStaysInTheWeightsUntilItIsPublished(t *testing.T) {
-	c := newCluster(t, Whiten(0.3), []Block{{Len: 2}}, []float32{0, 0}, 1)
+	c := newCluster(t, Whiten, 0.3, []Block{{Len: 2}}, []float32{0, 0}, 1)
 	w := c.workers[0]
 	w.x[0] = 1
 	c.correct(0, c.push(0, false))
@@ -175,7 +175,7 @@ func TestAWhitenedPushStaysInTheWeightsUntilItIsPublished(t *testing.T) {
 }
 
 func TestATargetTakesTheCorrectionAndDropsAShareOfWhatCameSince(t *testing.T) {
-	c := newCluster(t, Whiten(0.3), []Block{{Len: 2}}, []float32{5, 7}, 1)
+	c := newCluster(t, Whiten, 0.3, []Block{{Len: 2}}, []float32{5, 7}, 1)
 	w := c.workers[0]
 	w.x[0]++
 	due := c.push(0, false)
@@ -191,7 +191,7 @@ func TestATargetTakesTheCorrectionAndDropsAShareOfWhatCameSince(t *testing.T) {
 
 func TestWhitenedWorkersEndAtTheirMean(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 3))
-	c := newCluster(t, Whiten(0.3), matrix(60, 60), make([]float32, 3600), 3)
+	c := newCluster(t, Whiten, 0.3, matrix(60, 60), make([]float32, 3600), 3)
 	want := make([]float32, 3600)
 	for rank, w := range c.workers {
 		copy(w.x, normal(rng, 3600))
@@ -206,9 +206,9 @@ func TestWhitenedWorkersEndAtTheirMean(t *testing.T) {
 
 func TestNaNCannotHideInAWhitenedPush(t *testing.T) {
 	for _, bits := range []uint32{0x7fc00000, 0xffffffff, 0xff800000} {
-		w := newCluster(t, Whiten(0.3), append([]Block{{Len: 100}}, matrix(30, 30)...), make([]float32, 1000), 1).workers[0]
+		w := newCluster(t, Whiten, 0.3, append([]Block{{Len: 100}}, matrix(30, 30)...), make([]float32, 1000), 1).workers[0]
 		w.staging[500] = math.Float32frombits(bits)
-		_, err := w.Push(1, false)
+		_, err := w.Push(PushOptions{Workers: 1, Density: 0.3})
 		if block, _ := errors.AsType[*BlockError](err); !errors.Is(err, sparse.ErrNotFinite) || block.Block != 1 {
 			t.Errorf("%#x gave %v", bits, err)
 		}
@@ -217,7 +217,7 @@ func TestNaNCannotHideInAWhitenedPush(t *testing.T) {
 
 func BenchmarkWhitenedRound(b *testing.B) {
 	const n = 128 * 1568
-	c, move := newCluster(b, Whiten(0.3), matrix(128, 1568), make([]float32, n), 4), normal(rand.New(rand.NewPCG(0, 0)), 2*n)
+	c, move := newCluster(b, Whiten, 0.3, matrix(128, 1568), make([]float32, n), 4), normal(rand.New(rand.NewPCG(0, 0)), 2*n)
 	for i := 0; b.Loop(); i++ {
 		for rank, w := range c.workers {
 			copy(w.x, move[(4*i+rank)*997%n:])

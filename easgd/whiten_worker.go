@@ -1,49 +1,68 @@
 package easgd
 
-// whitener is a worker's half of [Whiten]. It holds one push at a time; see [Replica.Awaits].
+import "github.com/sparsewire/sparsewire/sparse"
+
+// whitener is a worker's end of [Whiten].
 type whitener struct {
-	*Replica
-	tiles []tile
-	left  [][]float32 // what pruning left out
-	move  [][]brief   // the held push, before it was whitened
+	denseWorker
+	tiles    []tile
+	residual [][]float32  // what pruning left out
+	move     [][]bfloat16 // the latest push, before it was whitened
+	// unpublished counts the pushes that are not released. Each gives up the one before as it is made.
+	unpublished int
+	density     float64 // of the push in progress
 }
 
-func newWhitener(r *Replica) *whitener {
-	return &whitener{r, tilesOf(r.blocks), perWeight[float32](r.blocks), perWeight[brief](r.blocks)}
-}
-
-func (w *whitener) push(_ int, last bool) (Update, error) {
-	if last { // nothing comes after it, so it is the plain difference
-		for _, h := range w.held {
-			w.giveUp(h)
-		}
-		return w.differ.encode(wholeMove)
+func newWhitener(r *Replica, ids []int) workerPart {
+	return &whitener{
+		denseWorker: newDenseWorker(r, ids, func(int, *sparse.Vector) {}),
+		tiles:       tilesOf(r.blocks, ids), residual: perWeight[float32](r.blocks, ids), move: perWeight[bfloat16](r.blocks, ids),
 	}
-	if len(w.held) == 0 {
-		for _, move := range w.move {
-			clear(move)
-		}
-	}
-	w.held = append(w.held[:0], heldPush{})
-	w.differ.run(len(w.tiles), w.whitenTile)
-	return w.differ.gather(w.appendLeft)
 }
 
-// whitenTile adds a tile of the whitened move to left, and has the worker give up the move before.
-func (w *whitener) whitenTile(i int, l *lane) {
+func (w *whitener) push(u Update, o PushOptions) (q Update, err error) {
+	switch {
+	case o.Skip:
+		return w.skip(u)
+	case o.Last: // nothing comes after it, so it is the plain difference
+		if w.unpublished > 0 {
+			w.giveUp()
+		}
+		q, err = w.encode(wholeMove)
+	default:
+		if w.unpublished == 0 {
+			for _, move := range w.move {
+				clear(move)
+			}
+		}
+		w.unpublished, w.density = w.unpublished+1, o.Density
+		w.run(len(w.tiles), w.whitenTile)
+		q, err = w.gather(w.appendResidual)
+	}
+	return append(u, q...), err
+}
+
+func (w *whitener) release(inCenter bool) {
+	if w.unpublished--; w.unpublished == 0 && inCenter {
+		w.giveUp()
+	}
+}
+
+// whitenTile adds a tile of the whitened move to the residual, and has the worker give up the move before.
+func (w *whitener) whitenTile(i int, ws *workspace) {
 	t := w.tiles[i]
-	dense := l.values(t.rows * t.columns)
+	dense := ws.values(t.rows * t.columns)
 	t.each(dense, func(part []float32, id, from int) {
 		x, r, move := w.x[id][from:][:len(part)], w.r[id][from:][:len(part)], w.move[id][from:][:len(part)]
 		for j := range part {
 			before := move[j].value()
 			part[j] = x[j] - r[j] - before
-			x[j], move[j] = -before, briefly(part[j])
+			x[j], move[j] = -before, toBfloat16(part[j])
 		}
 	})
-	l.whitener.Whiten(dense, t.rows, t.columns)
+	ws.whitener.Whiten(dense, t.rows, t.columns)
 	t.each(dense, func(part []float32, id, from int) {
-		left, move := w.left[id][from:][:len(part)], w.move[id][from:][:len(part)]
+		left, move := w.residual[id][from:][:len(part)], w.move[id][from:][:len(part)]
 		for j, x := range part {
 			if move[j] != 0 || x != x { // a weight that training holds still, as under a mask, stays still
 				left[j] += x
@@ -52,18 +71,18 @@ func (w *whitener) whitenTile(i int, l *lane) {
 	})
 }
 
-func (w *whitener) appendLeft(run []byte, id int, l *lane) ([]byte, error) {
-	left := w.left[id]
-	q := l.values(len(left))
+func (w *whitener) appendResidual(run []byte, id int, ws *workspace) ([]byte, error) {
+	left := w.residual[id]
+	q := ws.values(len(left))
 	copy(q, left)
-	run, err := l.appendBinned(run, id, w.blocks[id], q, w.rule.Up)
+	run, err := ws.appendBinned(run, id, w.blocks[id], q, w.density)
 	for j, x := range q {
 		left[j] = carry * (left[j] - x)
 	}
 	return run, err
 }
 
-func (w *whitener) giveUp(heldPush) {
+func (w *whitener) giveUp() {
 	for id, move := range w.move {
 		x := w.x[id][:len(move)]
 		for j, d := range move {

@@ -73,7 +73,7 @@ type Members struct {
 
 // NewMembers returns a job that nobody has joined.
 func NewMembers(s Settings) *Members {
-	return &Members{settings: s, ranks: make([]*Member, s.Workers), rounds: rounds{period: float64(s.Steps()), number: 1}, paced: s.Paced()}
+	return &Members{settings: s, ranks: make([]*Member, s.Workers), rounds: rounds{period: float64(s.Pacing().Period), number: 1}, paced: s.Paced()}
 }
 
 // Join admits a worker, and fences whoever held its rank. A worker that resumes
@@ -185,7 +185,7 @@ func (m *Members) Admit(member *Member, push Push) (workers int, err error) {
 		member.trained, m.peak = true, max(m.peak, m.live)
 	}
 	// Workers end one after another, but each hands over its share of the same mean.
-	return max(1, min(m.peak, m.live+member.peers.departed(m.departures, push.Steps, m.settings.Steps()))), nil
+	return max(1, min(m.peak, m.live+member.peers.departed(m.departures, push.Steps, m.settings.Pacing().Period))), nil
 }
 
 // Weight returns a member's recent batch size over the mean of those that it trains

@@ -136,8 +136,8 @@ type Reply struct {
 	// Pause comes from shard 0 with the version that is due. It is the microseconds for which
 	// the worker should train before its next push. Without it the worker counts steps.
 	Pause int64 `json:"pause,omitempty"`
-	// Schedule comes whenever it changes, in a job that has a bandwidth. Workers take the period from shard 0.
-	Schedule *Schedule `json:"tempo,omitempty"`
+	// Pacing comes whenever it changes, in a job that has a bandwidth. Workers take the period from shard 0.
+	Pacing *Pacing `json:"tempo,omitempty"`
 	// Assignment comes from shard 0, at first and whenever it changes.
 	Assignment *Assignment `json:"assignment,omitempty"`
 	// Position is in the first reply alone.

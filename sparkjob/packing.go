@@ -23,7 +23,7 @@ func (s Settings) Split(l Layout) []Shard {
 	if s.Packed {
 		l = l.packed(tables)
 	}
-	return l.split(s.Shards, s.ExchangeRule().Whiten, tables)
+	return l.split(s.Shards, s.ExchangeRule().Banded, tables)
 }
 
 func (l Layout) exchanged() (kept Layout) {

@@ -75,8 +75,8 @@ type Status struct {
 	Traffic
 	// DenseBytes is computed: what rule easgd would have sent, without framing.
 	DenseBytes int64 `json:"dense_bytes"`
-	// Schedule is what the job uses now. A server of the first release does not say.
-	Schedule Schedule `json:"tempo,omitzero"`
+	// Pacing is what the job uses now. A server of the first release does not say.
+	Pacing Pacing `json:"tempo,omitzero"`
 	// Failure says why the job was aborted.
 	Failure string  `json:"failure,omitempty"`
 	History []Epoch `json:"history,omitempty"`

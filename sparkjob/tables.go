@@ -10,10 +10,7 @@ import (
 
 // Rowwise reports whether the rule heeds [Settings.Tables]. The elastic rules and plain
 // averaging are baselines, so they treat a table as any other tensor.
-func (s Settings) Rowwise() bool {
-	rule := s.ExchangeRule()
-	return rule.Follow && rule.Up < 1
-}
+func (s Settings) Rowwise() bool { return s.ExchangeRule().Rowwise && !s.Unpruned() }
 
 // tables returns the names of the tensors that [Settings.Tables] lists, and that can be tables.
 func (s Settings) tables(l Layout) map[string]bool {

@@ -56,7 +56,7 @@ func check(c Check) (any, error) {
 		c.Layout = nil // creating the job will say why
 	}
 	settings = settings.ChooseRule(c.Layout)
-	return Checked{settings.Timeout, settings.Schedule().Period, settings.Schedule().Density}, err
+	return Checked{settings.Timeout, settings.Pacing().Period, settings.Pacing().Density}, err
 }
 
 func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, err error) {

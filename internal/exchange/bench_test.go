@@ -20,7 +20,7 @@ func BenchmarkPush(b *testing.B) {
 			c := must(NewCenter(State{Description: sparkjob.Description{Settings: settings, Layout: layout}}, make([]float32, layout.Len()), Options{}))
 			replica := easgd.NewReplica(settings.ExchangeRule(), shard.Blocks(), shard.View(staging))
 			copy(staging, normal(rand.New(rand.NewPCG(0, 0)), len(staging), 1))
-			update := must(replica.AppendBuffers(must(replica.Push(workers, false))))
+			update := must(replica.Push(easgd.PushOptions{Workers: workers, Density: settings.Pacing().Density, Buffers: true}))
 
 			var carryOut func([]Action)
 			carryOut = func(actions []Action) {

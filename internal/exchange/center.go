@@ -47,7 +47,7 @@ type Center struct {
 	members  *sparkjob.Members
 	progress *sparkjob.Progress
 	balancer *balance.Balancer // only shard 0 feeds and heeds it
-	tuner    *sparkjob.Tuner
+	pacer    *sparkjob.Pacer
 	notes    sparkjob.Notes
 	failure  string
 
@@ -82,7 +82,7 @@ func NewCenter(state State, values []float32, options Options) (*Center, error) 
 		members:  sparkjob.NewMembers(state.Settings),
 		progress: sparkjob.RestoreProgress(state.Settings, state.Progress),
 		balancer: balance.New(state.Settings),
-		tuner:    sparkjob.NewTuner(state.Settings, max(1, state.Settings.Ruled(state.Layout).Weights())),
+		pacer:    sparkjob.NewPacer(state.Settings, max(1, state.Settings.Ruled(state.Layout).Weights())),
 		failure:  state.Failure,
 		sessions: map[Conn]*session{},
 		ranks:    make([]rank, state.Settings.Workers),
@@ -187,7 +187,7 @@ func (c *Center) Status(now float64, detail bool) sparkjob.Status {
 	status := sparkjob.Status{
 		Job: c.Job, Shard: c.Description.Shard, Version: c.values.Version(), Seconds: now,
 		Live: c.members.Live(), Joined: c.members.Joined(), Workers: c.members.Describe(now),
-		Schedule: c.tuner.Schedule(), Failure: c.failure, Restarts: c.recovery.restarts,
+		Pacing: c.pacer.Pacing(), Failure: c.failure, Restarts: c.recovery.restarts,
 		Totals: c.progress.Totals(), Paces: c.balancer.Paces(detail), Epochs: len(c.progress.History()),
 	}
 	for i, w := range status.Workers {

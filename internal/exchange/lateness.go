@@ -16,7 +16,7 @@ type lap struct {
 
 // Cadence is for the time between a Settle and the next Begin.
 func (l *Link) Cadence() sparkjob.Cadence {
-	return sparkjob.Cadence{Pause: l.lap.pause, Period: l.period, Longest: l.settings.LongestPeriod(l.period)}
+	return sparkjob.Cadence{Pause: l.lap.pause, Period: l.pacing.Period, Longest: l.settings.LongestPeriod(l.pacing.Period)}
 }
 
 // Retarget may follow the Settle of all of a worker's links. What the worker has learnt since its

@@ -69,7 +69,9 @@ type Link struct {
 	finished         bool
 	unsure           bool // it is lone, and the centre may differ from the replica
 	lap              lap
-	period           int
+	pacing           sparkjob.Pacing
+	only             easgd.PushOptions
+	taken            bool
 	turn             *turn // nil while the caller holds the staging vector
 }
 
@@ -91,7 +93,7 @@ type turn struct {
 // NewLink starts from the weights now in staging, the model's flat vector.
 func NewLink(settings sparkjob.Settings, hello sparkjob.Hello, shard sparkjob.Shard, staging []float32) *Link {
 	replica := easgd.NewReplica(settings.ExchangeRule(), shard.Blocks(), shard.View(staging))
-	return &Link{machine: newMachine(), settings: settings, hello: hello, shard: shard, replica: replica, period: settings.Steps()}
+	return &Link{machine: newMachine(), settings: settings, hello: hello, shard: shard, replica: replica, pacing: settings.Pacing()}
 }
 
 // event runs f, takes in the replies if it may, and settles if it can.
@@ -140,7 +142,7 @@ func Agree(links []*Link) sparkjob.Position {
 // it only goes on with that one.
 func (l *Link) Begin(now float64, report sparkjob.Report, last bool) []Action {
 	return l.event(now, func() error {
-		follows := l.settings.ExchangeRule().Follow
+		follows := l.settings.ExchangeRule().Follows
 		// A follower gets one correction an exchange, so it waits for the publication that
 		// carries its push, unless the next exchange is due first.
 		l.turn = &turn{publication: !last && (follows || l.settings.Lockstep()), until: math.Inf(1)}
@@ -149,8 +151,10 @@ func (l *Link) Begin(now float64, report sparkjob.Report, last bool) []Action {
 		l.unsent.Merge(report)
 		l.rows = max(l.rows, report.Rows)
 		if l.pending != nil {
-			l.replica.Skip()
-			return nil
+			l.only.Skip, l.taken = true, false
+			_, err := l.replica.Push(l.only)
+			l.only = easgd.PushOptions{}
+			return err
 		}
 		// An elastic force must pull towards the newest centre. A follower's x - r is the
 		// same either way, and it can take publications only once x is a correction.
@@ -179,17 +183,13 @@ func (l *Link) push(last bool) error {
 	// left to take the excess back, it keeps its progress until its own steps have.
 	withheld := header.Held || l.behind != nil && (last || l.state.Live <= 1)
 	l.lap.pushed = !withheld && !last
-	var update easgd.Update
-	var err error
-	if !withheld {
-		update, err = l.encode(&header)
-	}
-	if err == nil && (last || header.Values || header.EpochEnd != nil || l.seq%bufferPeriod == 1) {
-		update, err = l.replica.AppendBuffers(update)
-	}
-	if withheld {
-		l.replica.Skip()
-	}
+	o := l.only
+	l.only, l.taken = easgd.PushOptions{}, !withheld
+	mayBeBest := header.EpochEnd != nil && l.settings.Patience != nil && (header.EpochEnd.Weight > 0 || header.Scores != nil)
+	header.Values = !withheld && l.settings.Lone && (last || mayBeBest || l.replica.Unpruned(l.pacing.Density))
+	o.Workers, o.Density, o.Last, o.Skip, o.Values = max(1, l.state.Live), l.pacing.Density, last, withheld, header.Values
+	o.Buffers = last || header.Values || header.EpochEnd != nil || l.seq%bufferPeriod == 1
+	update, err := l.replica.Push(o)
 	if err != nil {
 		return err
 	}
@@ -222,7 +222,7 @@ func (l *Link) Hurry(now float64, maySkip bool) []Action {
 		t.publication, t.hurried = t.publication && l.settings.Lockstep(), maySkip
 		// A staleness bound is kept by holding acks back. An elastic worker never hands over
 		// all that it has, so the exchanges that it skipped would be lost.
-		if maySkip && l.settings.Staleness == nil && l.settings.ExchangeRule().Follow {
+		if maySkip && l.settings.Staleness == nil && l.settings.ExchangeRule().Follows {
 			if t.until = now + ackSeconds; l.pending.overdue {
 				t.until = now
 			}
@@ -264,7 +264,7 @@ func (l *Link) complete() bool {
 	}
 	// A lone elastic worker moves the centre most of the way, and would repeat that move on a
 	// replica that lacks it. Its publication waits for no other worker.
-	lone := !l.settings.ExchangeRule().Follow && l.state.Live == 1 && !l.pending.Header.Last
+	lone := !l.settings.ExchangeRule().Follows && l.state.Live == 1 && !l.pending.Header.Last
 	return l.connected && l.state.Ack >= l.seq && (!l.turn.publication && !lone || l.state.Version >= l.state.Due)
 }
 
@@ -283,7 +283,7 @@ func (l *Link) settle() error {
 		return errorf(Unavailable, "the server has not answered for %.0f s", l.now-l.heard)
 	case t.hurried && (!l.connected || l.now >= t.until):
 		l.pending.overdue = l.connected
-		l.replica.Published(l.state.Version)
+		l.replica.Release(0, l.state.Version)
 	default:
 		if l.now < t.until {
 			l.wake(t.until)

@@ -24,13 +24,11 @@ func Claim(s sparkjob.Settings, shard sparkjob.Shard, intake int) int64 {
 	// c and p; a snapshot; the log, a publication and pushes that are pruned; each worker's connection.
 	bytes := (8+4+4)*values + workers<<20
 	bytes += 2 * 4 * (values - int64(shard.Weights())) * workers // each worker's buffers, held and on their way
-	if s.ExchangeRule().Whiten {
-		bytes += (4 + 2) * values // the round's sum, and the recent moves
-	}
+	bytes += s.ExchangeRule().StateBytes(shard.Blocks())
 	if s.Patience != nil {
 		bytes += 2 * 4 * values // the best centre, and the next
 	}
-	if s.ExchangeRule().Up >= 1 {
+	if s.Unpruned() {
 		bytes += PushSize(s, shard) * (3 + min(workers, int64(intake)))
 	}
 	return bytes
@@ -38,7 +36,7 @@ func Claim(s sparkjob.Settings, shard sparkjob.Shard, intake int) int64 {
 
 // PushSize returns about the most bytes that a worker's push has.
 func PushSize(s sparkjob.Settings, shard sparkjob.Shard) int64 {
-	if s.ExchangeRule().Up >= 1 {
+	if s.Unpruned() {
 		return 4 * int64(shard.Len())
 	}
 	return int64(shard.Weights()/2 + 4*(shard.Len()-shard.Weights()))

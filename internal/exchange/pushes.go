@@ -104,8 +104,8 @@ func (c *Center) record(rank int, header sparkjob.Push) bool {
 		}
 		c.balancer.Observe(rank, header.Report, c.now)
 	}
-	c.tuner.Observe(header.Report, c.members.Live())
-	c.members.SetPeriod(c.tuner.Schedule().Period)
+	c.pacer.Observe(header.Report, c.members.Live())
+	c.members.SetPeriod(c.pacer.Pacing().Period)
 	c.storage.changed, c.storage.unsaved = true, true
 	return c.progress.Record(rank, header.Report, header.Last, c.now)
 }
@@ -161,12 +161,8 @@ func (c *Center) publish() {
 	var size float64
 	var err error
 	c.rewriting = true
-	tuned := c.Settings
-	tuned.Density = new(c.tuner.Schedule().Density)
-	run := func() {
-		c.values.SetDensity(tuned.ExchangeRule().Down)
-		err, size = c.values.Publish(), c.values.Size()
-	}
+	density := c.pacer.Pacing().Density
+	run := func() { err, size = c.values.Publish(density), c.values.Size() }
 	c.do(Work{Task: Publish, Run: run, done: func() {
 		if c.rewriting, c.broadcast = false, true; err != nil {
 			c.abort(fmt.Sprintf("the centre has diverged, so lower the learning rate: %v", c.Shard.Explain(err)))

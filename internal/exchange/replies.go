@@ -33,7 +33,7 @@ func (l *Link) hear(p Packet) error {
 		}
 		l.reconnect()
 	case p.Reply.Upload:
-		snapshot, err := l.replica.Snapshot()
+		snapshot, err := l.replica.Snapshot(false)
 		if err != nil {
 			return err
 		}
@@ -87,9 +87,8 @@ func (l *Link) takeIn() error {
 			return err
 		}
 	}
-	if t := p.Reply.Schedule; t != nil {
-		l.period = t.Period
-		l.replica.SetDensity(t.Density)
+	if t := p.Reply.Pacing; t != nil {
+		l.pacing = *t
 	}
 	if p.Reply.Pause > 0 {
 		l.lap.pause = float64(p.Reply.Pause) / 1e6
@@ -103,7 +102,7 @@ func (l *Link) takeIn() error {
 }
 
 func (l *Link) welcomed(reply, before sparkjob.Reply) error {
-	l.connected, l.replica.Plain = true, reply.Revision == 0
+	l.connected = true
 	if l.hello.Resume == nil && reply.Position != nil {
 		l.position = *reply.Position
 	}

@@ -17,7 +17,7 @@ func (l *Link) Only(starts []int64) {
 			rows = append(rows, easgd.Row{Block: id, Index: (at - l.shard[id].Offset) / l.shard[id].Width})
 		}
 	}
-	l.replica.Only(rows)
+	l.only = easgd.PushOptions{Partial: true, Rows: rows}
 }
 
 // Corrected follows the Settle of all of a worker's links, if Only preceded their Begin; see
@@ -25,7 +25,7 @@ func (l *Link) Only(starts []int64) {
 func Corrected(links []*Link) (starts []int64, taken bool) {
 	taken = true
 	for _, l := range links {
-		rows, took := l.replica.Corrected()
+		rows, took := l.replica.Corrected(), l.taken
 		for _, row := range rows {
 			starts = append(starts, int64(l.shard[row.Block].Offset+row.Index*l.shard[row.Block].Width))
 		}

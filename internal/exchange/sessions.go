@@ -34,7 +34,7 @@ type session struct {
 	buffers                   easgd.Update // for the first reply
 	told                      sparkjob.Reply
 	assigned                  sparkjob.Assignment // the last that it was told
-	tempo                     sparkjob.Schedule   // likewise
+	pacing                    sparkjob.Pacing     // likewise
 	sending                   *reading
 	lagging                   bool // it has once fallen off the log
 	hungUp                    bool // the worker will send no more
@@ -214,8 +214,8 @@ func (c *Center) send(s *session, reply sparkjob.Reply, from *reading) {
 	if c.Description.Shard == 0 && s.told.Version < reply.Due && reply.Due <= reply.Version {
 		reply.Pause = int64(math.Ceil(1e6 * c.members.Pause(s.member, c.now)))
 	}
-	if tempo := c.tuner.Schedule(); c.Settings.Bandwidth != "" && tempo != s.tempo {
-		s.tempo, reply.Schedule = tempo, &tempo
+	if pacing := c.pacer.Pacing(); c.Settings.Bandwidth != "" && pacing != s.pacing {
+		s.pacing, reply.Pacing = pacing, &pacing
 	}
 	if s.told = reply; reply.Assignment != nil {
 		s.assigned = *reply.Assignment

@@ -250,7 +250,7 @@ func (s *simulation) run() float64 {
 }
 
 func (s *simulation) checkCounts(srv *server) {
-	status, steps := srv.center.Status(0, false), int64(s.settings.Workers*epochs*periodsPerEpoch*s.settings.Steps())
+	status, steps := srv.center.Status(0, false), int64(s.settings.Workers*epochs*periodsPerEpoch*s.settings.Pacing().Period)
 	if status.Steps != steps || status.Restarts != srv.kills || status.Epochs != epochs {
 		s.fail("%s counts %d of %d steps, %d of %d epochs and %d of %d restarts", srv.name, status.Steps, steps, status.Epochs, epochs, status.Restarts, srv.kills)
 	}

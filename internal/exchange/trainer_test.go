@@ -82,7 +82,7 @@ func (t *trainer) ifAlive(f func()) func() {
 }
 
 func (t *trainer) train() {
-	period := int64(t.settings.Steps())
+	period := int64(t.settings.Pacing().Period)
 	switch {
 	case t.at.EpochSteps+t.steps >= periodsPerEpoch*period:
 		loss := math.Abs(float64(t.at.Epochs+1-bestEpoch)) + 0.1*t.rng.Float64()
@@ -109,7 +109,7 @@ func (t *trainer) heedsCadence() bool { return t.settings.Paced() && (t.allHeed 
 
 // learn takes some steps, which go a share of the way to the target.
 func (t *trainer) learn(steps int64, share float32, then func()) {
-	t.after(t.periodSeconds*float64(steps)/float64(t.settings.Steps())*(0.8+0.4*t.rng.Float64()), t.ifAlive(func() {
+	t.after(t.periodSeconds*float64(steps)/float64(t.settings.Pacing().Period)*(0.8+0.4*t.rng.Float64()), t.ifAlive(func() {
 		noise := t.noise[t.rng.IntN(len(t.noise)-weights):]
 		for i, target := range t.target {
 			if t.settings.Tables != "" && i >= headStart {
@@ -278,7 +278,7 @@ func (t *trainer) settled(shard int, err error) {
 		return
 	case err != nil:
 		t.fail("%v failed on shard %d: %v", t, shard, err)
-	case !t.settings.Lone && checksum(must(l.replica.Snapshot())) != t.servers[shard].published[l.state.Version]:
+	case !t.settings.Lone && checksum(must(l.replica.Snapshot(false))) != t.servers[shard].published[l.state.Version]:
 		t.fail("the replica of %v is not version %d of shard %d", t, l.state.Version, shard)
 	}
 	if t.unsettled--; t.unsettled > 0 {

@@ -66,27 +66,27 @@ type pushTimes struct {
 }
 
 func timePushes(settings sparkjob.Settings, layout sparkjob.Layout) (one, all pushTimes, err error) {
-	n, rule, shard := layout.Len(), settings.ExchangeRule(), settings.Split(layout)[0]
+	n, shard := layout.Len(), settings.Split(layout)[0]
 	rng, weights, staging := rand.New(rand.NewPCG(0, 0)), make([]float32, n), make([]float32, n)
 	for i := range weights {
 		weights[i] = float32(rng.NormFloat64())
 	}
 	cores := runtime.GOMAXPROCS(1)
-	one, err = timePush(rule, shard, weights, staging)
+	one, err = timePush(settings, shard, weights, staging)
 	runtime.GOMAXPROCS(cores)
 	if err == nil {
-		all, err = timePush(rule, shard, weights, staging)
+		all, err = timePush(settings, shard, weights, staging)
 	}
 	return one, all, err
 }
 
 // timePush times all that a push does before the socket: sampling, subtracting,
 // whitening, selecting, quantising, coding, and turning the staging vector into a correction.
-func timePush(rule easgd.Rule, shard sparkjob.Shard, weights, staging []float32) (pushTimes, error) {
+func timePush(settings sparkjob.Settings, shard sparkjob.Shard, weights, staging []float32) (pushTimes, error) {
 	for i := range staging {
 		staging[i] = 0.001 // so that the replica's pages are real
 	}
-	replica := easgd.NewReplica(rule, shard.Blocks(), shard.View(staging))
+	replica := easgd.NewReplica(settings.ExchangeRule(), shard.Blocks(), shard.View(staging))
 	var copies, pushes []float64
 	var allocations []uint64
 	var before, after runtime.MemStats
@@ -96,12 +96,12 @@ func timePush(rule easgd.Rule, shard sparkjob.Shard, weights, staging []float32)
 		start := time.Now()
 		copy(staging, weights)
 		copied := time.Now()
-		if _, err := replica.Push(4, false); err != nil {
+		if _, err := replica.Push(easgd.PushOptions{Workers: 4, Density: settings.Pacing().Density}); err != nil {
 			return pushTimes{}, err
 		}
 		pushed := time.Now()
 		runtime.ReadMemStats(&after)
-		replica.Release(0, 0)
+		replica.Release(1, 1)
 		copies, pushes = append(copies, copied.Sub(start).Seconds()), append(pushes, pushed.Sub(copied).Seconds())
 		allocations = append(allocations, after.Mallocs-before.Mallocs)
 	}
@@ -120,7 +120,7 @@ type pythonKernels struct {
 func runPythonKernels(ctx context.Context, python string, settings sparkjob.Settings, shape []int) (result pythonKernels, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
 	defer cancel()
-	arguments := []string{"-m", "sparsewire.bench.kernels", settings.Rule, strconv.Itoa(shape[0]), strconv.Itoa(shape[1]), fmt.Sprint(settings.Schedule().Density)}
+	arguments := []string{"-m", "sparsewire.bench.kernels", settings.Rule, strconv.Itoa(shape[0]), strconv.Itoa(shape[1]), fmt.Sprint(settings.Pacing().Density)}
 	data, err := exec.CommandContext(ctx, python, arguments...).Output()
 	if err != nil {
 		return result, err

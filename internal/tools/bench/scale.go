@@ -141,14 +141,14 @@ func (l load) fill(x []float32, rng *rand.Rand) {
 func (l load) applyRate(cores int) (float64, error) {
 	const workers, rounds = 4, 8
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
-	rule, shard := sparkjob.DefaultSettings().ExchangeRule(), l.layout.Split(1)[0]
+	rule, density, shard := sparkjob.DefaultSettings().ExchangeRule(), sparkjob.DefaultSettings().Pacing().Density, l.layout.Split(1)[0]
 	center, err := easgd.NewCenter(rule, shard.Blocks(), make([]float32, shard.Len()))
 	pushes := make([]easgd.Update, workers)
 	for i := 0; i < workers && err == nil; i++ {
 		staging := make([]float32, shard.Len())
 		replica := easgd.NewReplica(rule, shard.Blocks(), shard.View(staging))
 		l.fill(staging, rand.New(rand.NewPCG(uint64(i), 1)))
-		pushes[i], err = replica.Push(workers, false)
+		pushes[i], err = replica.Push(easgd.PushOptions{Workers: workers, Density: density})
 	}
 	var seconds []float64
 	for i := 0; i < rounds && err == nil; i++ {
@@ -163,7 +163,7 @@ func (l load) applyRate(cores int) (float64, error) {
 				return err
 			})
 		}
-		err = errors.Join(group.Wait(), center.Publish())
+		err = errors.Join(group.Wait(), center.Publish(density))
 		seconds = append(seconds, time.Since(start).Seconds())
 	}
 	if err != nil {
@@ -209,7 +209,7 @@ func (l load) work(ctx context.Context, ticket agent.Ticket, rank int) error {
 	defer w.Close()
 	for i := 0; i <= scaleExchanges && err == nil; i++ {
 		l.fill(staging, rng)
-		w.Push(sparkjob.Report{Steps: int64(ticket.Settings.Steps())}, i == scaleExchanges)
+		w.Push(sparkjob.Report{Steps: int64(ticket.Settings.Pacing().Period)}, i == scaleExchanges)
 		err = w.Collect()
 	}
 	return err

@@ -13,27 +13,28 @@ import (
 // stripeLen is the most values in one run of an update: 1 MiB when dense.
 const stripeLen = 1 << 18
 
-// crew shares work on a shard out over the cores, and reuses all its buffers.
-type crew struct {
+// parallel shares work on some blocks out over the cores, and reuses all its buffers.
+type parallel struct {
 	blocks  []Block
+	ids     []int
 	stripes []stripe
-	lanes   []func() // one a core
+	cores   []func() // one a core
 	update  Update
 
 	// The call in progress.
-	task         func(i int, l *lane)
+	task         func(i int, ws *workspace)
 	tasks        int
 	taken        atomic.Int32
 	running      sync.WaitGroup
 	appendBlock  appender
-	encodeStripe func(i int, l *lane) // made once, so that a push allocates nothing
+	encodeStripe func(i int, ws *workspace) // made once, so that a push allocates nothing
 }
 
 // appender encodes one block of weights.
-type appender func(run []byte, id int, l *lane) ([]byte, error)
+type appender func(run []byte, id int, ws *workspace) ([]byte, error)
 
-// lane is what one core works with.
-type lane struct {
+// workspace is what one core works with.
+type workspace struct {
 	encoder  sparse.Encoder
 	sampler  pruning.Sampler
 	whitener pruning.Whitener
@@ -41,37 +42,38 @@ type lane struct {
 }
 
 // values returns room for n, with any contents.
-func (l *lane) values(n int) []float32 {
-	l.v.Indices, l.v.Values = l.v.Indices[:0], slices.Grow(l.v.Values[:0], n)[:n]
-	return l.v.Values
+func (ws *workspace) values(n int) []float32 {
+	ws.v.Indices, ws.v.Values = ws.v.Indices[:0], slices.Grow(ws.v.Values[:0], n)[:n]
+	return ws.v.Values
 }
 
-// stripe is the blocks from first up to end, and their encoding.
+// stripe is the blocks of one run, and their encoding.
 type stripe struct {
-	first, end int
-	run        []byte
-	err        error
+	ids []int
+	run []byte
+	err error
 }
 
-func stripesOf(blocks []Block) []stripe {
+func stripesOf(blocks []Block, ids []int) []stripe {
 	var stripes []stripe
 	size := stripeLen
-	for id, b := range blocks {
-		cost := max(b.Len, 64) // a block's header weighs something too
+	for _, id := range ids {
+		cost := max(blocks[id].Len, 64) // a block's header weighs something too
 		if size += cost; size > stripeLen {
-			stripes, size = append(stripes, stripe{first: id}), cost
+			stripes, size = append(stripes, stripe{}), cost
 		}
-		stripes[len(stripes)-1].end = id + 1
+		last := &stripes[len(stripes)-1]
+		last.ids = append(last.ids, id)
 	}
 	return stripes
 }
 
-func newCrew(blocks []Block) *crew {
-	c := &crew{blocks: blocks, stripes: stripesOf(blocks)}
-	c.encodeStripe = func(i int, l *lane) { c.stripes[i].err = c.fill(&c.stripes[i], l) }
+func newParallel(blocks []Block, ids []int) *parallel {
+	c := &parallel{blocks: blocks, ids: ids, stripes: stripesOf(blocks, ids)}
+	c.encodeStripe = func(i int, ws *workspace) { c.stripes[i].err = c.fill(&c.stripes[i], ws) }
 	for range max(1, min(runtime.GOMAXPROCS(0), len(c.stripes))) {
-		var own lane
-		c.lanes = append(c.lanes, func() {
+		var own workspace
+		c.cores = append(c.cores, func() {
 			defer c.running.Done()
 			for i := int(c.taken.Add(1)); i <= c.tasks; i = int(c.taken.Add(1)) {
 				c.task(i-1, &own)
@@ -82,19 +84,19 @@ func newCrew(blocks []Block) *crew {
 }
 
 // run calls task for each i below n, and waits for all.
-func (c *crew) run(n int, task func(i int, l *lane)) {
+func (c *parallel) run(n int, task func(i int, ws *workspace)) {
 	c.task, c.tasks = task, n
 	c.taken.Store(0)
-	c.running.Add(len(c.lanes))
-	for _, lane := range c.lanes[1:] {
-		go lane()
+	c.running.Add(len(c.cores))
+	for _, core := range c.cores[1:] {
+		go core()
 	}
-	c.lanes[0]()
+	c.cores[0]()
 	c.running.Wait()
 }
 
 // gather returns the update that f makes of the weights. It is valid until the next call.
-func (c *crew) gather(f appender) (Update, error) {
+func (c *parallel) gather(f appender) (Update, error) {
 	c.appendBlock = f
 	c.run(len(c.stripes), c.encodeStripe)
 	c.update = c.update[:0]
@@ -109,14 +111,11 @@ func (c *crew) gather(f appender) (Update, error) {
 	return c.update, nil
 }
 
-func (c *crew) fill(s *stripe, l *lane) (err error) {
+func (c *parallel) fill(s *stripe, ws *workspace) (err error) {
 	s.run = s.run[:0]
 	room := cap(s.run)
-	for id := s.first; id < s.end; id++ {
-		if !c.blocks[id].ruled() {
-			continue
-		}
-		if s.run, err = c.appendBlock(s.run, id, l); err != nil {
+	for _, id := range s.ids {
+		if s.run, err = c.appendBlock(s.run, id, ws); err != nil {
 			return &BlockError{id, err}
 		}
 	}

@@ -2,35 +2,35 @@ package sparkjob
 
 import "testing"
 
-func TestTheTempoLeavesHalfOfEachPeriodFreeOfTraffic(t *testing.T) {
+func TestThePacerLeavesHalfOfEachPeriodFreeOfTraffic(t *testing.T) {
 	for _, c := range []struct {
 		bandwidth string
 		step      float64
-		want      Schedule
+		want      Pacing
 	}{
-		{"50mbit", 0.2, Schedule{12, 0.3}}, // 33 Mbit take 0.66 s
-		{"50mbit", 0.1, Schedule{16, 0.2}},
-		{"50 Mbit", 0.03, Schedule{24, 0.095}},
-		{"5mbit", 0.1, Schedule{65, 0.095}},
-		{"", 0.001, Schedule{12, 0.3}},
+		{"50mbit", 0.2, Pacing{12, 0.3}}, // 33 Mbit take 0.66 s
+		{"50mbit", 0.1, Pacing{16, 0.2}},
+		{"50 Mbit", 0.03, Pacing{24, 0.095}},
+		{"5mbit", 0.1, Pacing{65, 0.095}},
+		{"", 0.001, Pacing{12, 0.3}},
 	} {
-		tuner := NewTuner(Settings{Rule: RuleWhiten, Bandwidth: c.bandwidth, Shards: 1}, 10_000_000)
-		tuner.Observe(Report{}, 1)
-		if tuner.Observe(Report{StepSeconds: c.step}, 1); tuner.Schedule() != c.want {
-			t.Errorf("%+v: got %v", c, tuner.Schedule())
+		pacer := NewPacer(Settings{Rule: RuleWhiten, Bandwidth: c.bandwidth, Shards: 1}, 10_000_000)
+		pacer.Observe(Report{}, 1)
+		if pacer.Observe(Report{StepSeconds: c.step}, 1); pacer.Pacing() != c.want {
+			t.Errorf("%+v: got %v", c, pacer.Pacing())
 		}
 	}
 }
 
-func TestTheTempoFollowsTheStepsButNotTheirNoise(t *testing.T) {
-	tuner := NewTuner(Settings{Rule: RuleWhiten, Bandwidth: "1mbit", Shards: 1}, 1_000_000)
+func TestThePacerFollowsTheStepsButNotTheirNoise(t *testing.T) {
+	pacer := NewPacer(Settings{Rule: RuleWhiten, Bandwidth: "1mbit", Shards: 1}, 1_000_000)
 	periods := map[int]bool{}
 	for i := range 200 {
-		if tuner.Observe(Report{StepSeconds: []float64{1, 0.01, 0.011}[min(i, 1+i%2)]}, 2); i >= 100 {
-			periods[tuner.Schedule().Period] = true
+		if pacer.Observe(Report{StepSeconds: []float64{1, 0.01, 0.011}[min(i, 1+i%2)]}, 2); i >= 100 {
+			periods[pacer.Pacing().Period] = true
 		}
 	}
-	if period := tuner.Schedule().Period; len(periods) != 1 || period < 275 || period > 340 {
+	if period := pacer.Pacing().Period; len(periods) != 1 || period < 275 || period > 340 {
 		t.Errorf("the periods were %v", periods)
 	}
 }

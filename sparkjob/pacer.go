@@ -7,14 +7,11 @@ import (
 	"strings"
 )
 
-// Schedule is how often a job exchanges, and how much.
-type Schedule struct {
+// Pacing is how often a job exchanges, and how much.
+type Pacing struct {
 	Period  int     `json:"period"`
 	Density float64 `json:"density"`
 }
-
-// Schedule returns the one that a job starts with. It lasts unless the job has a bandwidth.
-func (s Settings) Schedule() Schedule { return Schedule{s.Steps(), s.density()} }
 
 // ParseRate returns the bits per second in a rate such as "50mbit".
 func ParseRate(text string) (float64, error) {
@@ -28,12 +25,12 @@ func ParseRate(text string) (float64, error) {
 	return 0, fmt.Errorf("must be a rate from 100kbit to 100gbit, such as 50mbit, got %q", text)
 }
 
-// tempos lead from the default to the lean setting, with the bits that a weight costs in a
+// pacings lead from the default to the lean setting, with the bits that a weight costs in a
 // push and a publication together. Beyond the last, a longer period costs less than a lower density.
-var tempos = []struct {
-	Schedule
+var pacings = []struct {
+	Pacing
 	bits float64
-}{{Schedule{12, 0.3}, 3.3}, {Schedule{16, 0.2}, 2.6}, {Schedule{20, 0.14}, 2.1}, {Schedule{24, 0.095}, 1.6}}
+}{{Pacing{12, 0.3}, 3.3}, {Pacing{16, 0.2}, 2.6}, {Pacing{20, 0.14}, 2.1}, {Pacing{24, 0.095}, 1.6}}
 
 const (
 	// linkShare is how much of a period an exchange may spend on the link. The reply is late by as much.
@@ -44,26 +41,26 @@ const (
 	stepMemory = 4
 )
 
-// Tuner fits a job's tempo to its bandwidth, from the time that its workers' steps take.
-type Tuner struct {
+// Pacer fits a job's pacing to its bandwidth, from the time that its workers' steps take.
+type Pacer struct {
 	settings      Settings
 	weights, rate float64
 	speed         float64 // the mean worker's steps a second; 0 until one has said
-	fitted        float64 // the speed that tempo was chosen for
-	tempo         Schedule
+	fitted        float64 // the speed that pacing was chosen for
+	pacing        Pacing
 }
 
-// NewTuner is for valid settings, and a model of so many weights in all its shards.
-func NewTuner(s Settings, weights int) *Tuner {
+// NewPacer is for valid settings, and a model of so many weights in all its shards.
+func NewPacer(s Settings, weights int) *Pacer {
 	rate, _ := ParseRate(s.Bandwidth)
-	return &Tuner{settings: s, weights: float64(weights), rate: rate, tempo: s.Schedule()}
+	return &Pacer{settings: s, weights: float64(weights), rate: rate, pacing: s.Pacing()}
 }
 
-// Schedule returns the one to use now.
-func (t *Tuner) Schedule() Schedule { return t.tempo }
+// Pacing returns the one to use now.
+func (t *Pacer) Pacing() Pacing { return t.pacing }
 
 // Observe takes in the report of one of so many live workers.
-func (t *Tuner) Observe(r Report, live int) {
+func (t *Pacer) Observe(r Report, live int) {
 	if t.rate == 0 || !(r.StepSeconds >= 1e-7) {
 		return
 	}
@@ -72,19 +69,19 @@ func (t *Tuner) Observe(r Report, live int) {
 	}
 	t.speed += (1/r.StepSeconds - t.speed) / float64(stepMemory*max(1, live))
 	if math.Abs(t.speed-t.fitted) > t.fitted/10 { // so that noise does not change it with every push
-		t.fitted, t.tempo = t.speed, t.fit()
+		t.fitted, t.pacing = t.speed, t.fit()
 	}
 }
 
-func (t *Tuner) fit() (tempo Schedule) {
-	for _, option := range tempos {
+func (t *Pacer) fit() (pacing Pacing) {
+	for _, option := range pacings {
 		seconds := (option.bits*t.weights + framingBits*float64(t.settings.Shards)) / t.rate
 		least := int(min(math.MaxInt32, math.Ceil(seconds/linkShare*t.speed)))
-		if tempo = (Schedule{max(least, option.Period), option.Density}); least <= option.Period {
+		if pacing = (Pacing{max(least, option.Period), option.Density}); least <= option.Period {
 			break
 		}
 	}
-	return tempo
+	return pacing
 }
 
 // Cadence says when a worker's next exchange is due.
