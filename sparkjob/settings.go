@@ -41,32 +41,28 @@ const (
 
 // Settings are what a user chooses about the exchange. In JSON, an absent or null
 // field takes its default.
+//
+// A field with a doc tag is also a setting of Python's Job and of the estimators, in Python and in Java;
+// go generate writes those. With run:"beside", a fit goes on from a checkpoint that had another value.
 type Settings struct {
 	Workers int `json:"workers"`
 	// Rule may be empty where a job is created; see [Settings.ChooseRule].
-	Rule string `json:"rule"`
-	// Period is the number of local steps between exchanges. Nil is the rule's own.
-	Period *int `json:"period"`
-	// Density is the share of the weights that a push carries. Nil is the rule's own.
-	Density *float64 `json:"density"`
-	// Bandwidth is the rate of a worker's link, such as "50mbit". The servers then choose period and density.
-	Bandwidth string `json:"bandwidth,omitempty"`
-	// Staleness is how many exchanges a worker may be ahead of the slowest. Nil is
-	// no bound, and 0 is lockstep.
-	Staleness *int `json:"staleness"`
-	Shards    int  `json:"shards"`
+	Rule string `json:"rule" doc:"\"whiten\", \"follow\", \"pruned\" or \"easgd\"; by default the first, if it suits the model"`
+	// Period and Density, if nil, are the rule's own.
+	Period    *int     `json:"period" doc:"steps between a worker's exchanges"`
+	Density   *float64 `json:"density" doc:"the share of the weights that each push carries"`
+	Bandwidth string   `json:"bandwidth,omitempty" doc:"the rate of a worker's link, such as \"50mbit\", to choose period and density by"`
+	// Staleness, if nil, has no bound.
+	Staleness *int `json:"staleness" doc:"how many exchanges a worker may be ahead of the slowest; 0 is lockstep"`
+	Shards    int  `json:"shards" run:"beside" doc:"server processes that share the model"`
 	// BatchSize is the mean of the workers' batches. Without it nothing is balanced.
 	BatchSize int    `json:"batch_size"`
-	Balance   string `json:"balance"`
-	// Patience is how many epochs may pass without a new best validation loss
-	// before the job stops. Nil never stops it.
-	Patience *int `json:"patience"`
-	// Timeout, in seconds, bounds each wait for a server or for other workers.
-	Timeout float64 `json:"timeout"`
-	// Lease is how many seconds a worker may go without a sign of life before others stop counting on it.
-	Lease float64 `json:"lease"`
-	// CheckpointSeconds is the time between checkpoints.
-	CheckpointSeconds float64 `json:"checkpoint_seconds"`
+	Balance   string `json:"balance" doc:"how batches follow the workers' speeds: \"off\", \"proportional\", \"minmax\" or \"auto\""`
+	// Patience, if nil, never stops the job.
+	Patience          *int    `json:"patience" run:"beside" doc:"stop after so many epochs without a new best, and keep the best"`
+	Timeout           float64 `json:"timeout" run:"beside" doc:"seconds to wait for a server or for other workers"`
+	Lease             float64 `json:"lease" run:"beside" doc:"seconds that a worker may be silent before the others go on without it"`
+	CheckpointSeconds float64 `json:"checkpoint_seconds" run:"beside" doc:"the time between checkpoints"`
 	// Packed has tiny tensors share blocks; see [Settings.Split]. A job's creator sets it where it pays.
 	Packed bool `json:"packed,omitempty"`
 	// Tables lists the places in the layout, such as "0,3", of matrices in which a step moves few rows. Those are

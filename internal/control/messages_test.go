@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
 var update = flag.Bool("update", false, "rewrite Python's messages")
@@ -45,6 +47,8 @@ func (p *python) typeOf(t reflect.Type) string {
 	case t.Kind() == reflect.Struct && t.PkgPath() == reflect.TypeFor[Beat]().PkgPath():
 		p.class(t, "", "TypedDict")
 		return t.Name()
+	case t.Kind() == reflect.Pointer:
+		return p.typeOf(t.Elem()) + " | None"
 	case t == reflect.TypeFor[[]byte]():
 		return "str" // in base64
 	case t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8:
@@ -78,6 +82,7 @@ func (p *python) class(t reflect.Type, decorator, base string) {
 func TestPythonHasTheSameMessages(t *testing.T) {
 	p := python{written: map[reflect.Type]bool{}}
 	fmt.Fprintf(&p, pythonHeader, Version)
+	p.class(reflect.TypeFor[sparkjob.Settings](), "", "TypedDict") // as a ticket holds them
 	for _, m := range messages {
 		p.class(reflect.TypeOf(m.command), "@dataclass(frozen=True)\n", "Command["+p.typeOf(reflect.TypeOf(m.result))+"]")
 	}

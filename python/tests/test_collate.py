@@ -9,11 +9,11 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import sparsewire as sw
-from sparsewire.frameworks.base import Padding, Source
 from sparsewire.frameworks.pytorch.collate import Collator
 from sparsewire.frameworks.pytorch.framework import Torch
 from sparsewire.frameworks.pytorch.sparse import SparseBatch
-from sparsewire.frameworks.signature import Signature
+from sparsewire.frameworks.settings import Settings
+from sparsewire.frameworks.signature import Padding, Signature, Source
 from sparsewire.frameworks.sparse import SparseRows, side_by_side
 from sparsewire.spark.data import padding, vectors
 
@@ -24,9 +24,9 @@ def inputs(forward, *columns, rows=10):
     module = type("Net", (nn.Module,), {"forward": forward})()
     module.table, module.linear = nn.Embedding(rows, 1), nn.Linear(1, 1)
     signature = Signature([Source(name, "feature") for name in "abc"[: len(columns)]])
-    local = Torch({"model_fn": lambda: module, "decode_fn": None}, signature, None, "cpu")
+    local = Torch(Settings(model_fn=lambda: module), signature, None, "cpu")
     local.trace(columns)
-    batch = Collator(module, torch.device("cpu"), local.signature, {"decode_fn": None})(columns)
+    batch = Collator(module, torch.device("cpu"), local.signature, Settings())(columns)
     module(*batch.inputs)
     return [(str(tensor.dtype).removeprefix("torch."), tensor.ndim) for tensor in batch.inputs]
 
@@ -132,5 +132,7 @@ def test_no_float64_reaches_a_device():
     made, sources = set(), Signature([Source(role, role) for role in ("feature", "label", "weight")])
     for decode_fn in None, lambda values: values:
         with Made():
-            Collator(torch.nn.Linear(1, 1), torch.device("meta"), sources, {"decode_fn": decode_fn})([np.ones(3)] * 3)
+            Collator(torch.nn.Linear(1, 1), torch.device("meta"), sources, Settings(decode_fn=decode_fn))(
+                [np.ones(3)] * 3
+            )
     assert made == {torch.float32}

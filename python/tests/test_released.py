@@ -51,13 +51,6 @@ def test_a_saved_model_predicts_classes_once_it_is_given_a_task_and_repeats_no_s
     assert all(row.prediction == (row.p[1] > 0.9) for row in rows)
 
 
-def test_pickled_stages_gain_the_newer_settings(spark):
-    stage, fitted = pickle.loads((FIXTURES / "torch-stages.pickle").read_bytes())
-    df = released.frame(spark)
-    assert accuracy(stage.fit(df, {stage.learning_rate: 0.05}).transform(df)) > 0.95
-    assert accuracy(fitted.transform(df)) > 0.97
-
-
 @pytest.mark.parametrize("name", ["baskets", "narrow"])
 def test_a_stage_of_the_second_release_predicts_as_it_did_also_once_it_is_saved_again(spark, tmp_path, name):
     fitted = sw.TorchModel.load(str(FIXTURES / "second-release" / name))

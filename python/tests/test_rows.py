@@ -1,6 +1,7 @@
 """Each row counts once: the query runs once, held-out rows stay held out, and every worker has a fair share."""
 
 import contextlib
+import dataclasses
 import os
 import random
 
@@ -11,20 +12,17 @@ from pyspark import StorageLevel
 from pyspark.sql import functions as F
 
 import sparsewire as sw
+from sparsewire.frameworks.settings import Settings
 from sparsewire.spark.cluster.session import session_of
 from sparsewire.spark.data import selection
 from sparsewire.spark.fit import arranging
 
-SETTINGS = {
-    **{"features_col": "id", "label_col": "label", "weight_col": None, "decode_fn": None, "validation": None},
-    **{"num_workers": 2, "shuffle": "auto", "seed": 0, "epochs": 1, "steps": None, "batch_size": 1, "accumulate": 1},
-    **{"period": None, "bandwidth": None},
-}
+SETTINGS = Settings(features_col="id", num_workers=2, batch_size=1)
 
 
 @contextlib.contextmanager
 def arranged(df, **settings):
-    settings = SETTINGS | settings
+    settings = dataclasses.replace(SETTINGS, **settings)
     sources, rows = selection.select(df, settings, text=False)
     session, usual = session_of(df.sparkSession), {"period": 12, "density": 0.1}
     with arranging.arranged(session, rows, sources, settings, usual, 4, print) as arrangement:
@@ -133,7 +131,7 @@ def test_random_marks_hold_and_a_fit_that_loses_them_is_refused(spark):
 
 def test_a_share_depends_on_the_seed_and_not_on_the_partitions(spark):
     def held_out(partitions, seed):
-        settings = SETTINGS | {"validation": 0.2, "seed": seed}
+        settings = dataclasses.replace(SETTINGS, validation=0.2, seed=seed)
         rows = selection.select(mixed(spark, 1000, partitions, id="id", label="id % 2"), settings, text=False)[1]
         return ids(selection.for_validation(rows))
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import hadoop, messages, notes, settings
+from . import hadoop, messages, notes
 from .agent import Agent
 from .errors import SparsewireError
 from .extra_state import ExtraState
+from .request import request
+from .settings import JobKeywords, JobSettings
 from .summary import Summary
 from .tensors import adapt
 
@@ -25,7 +25,7 @@ class Ticket:
 
     job: str
     servers: list[str]
-    settings: dict[str, Any]
+    settings: messages.Settings
     token: str = field(repr=False)
     #: The private servers' certificate in PEM.
     certificate: str = field(default="", repr=False)
@@ -33,7 +33,7 @@ class Ticket:
     authority: str = field(default="", repr=False)
 
 
-class Job:
+class Job(JobKeywords):
     """Holds a model's centre on parameter servers while workers train it.
 
     ::
@@ -51,44 +51,19 @@ class Job:
     rank had come to. Another is written every `checkpoint_seconds`, and on closing.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        workers: int = 1,
-        *,
-        rule: str | None = None,
-        period: int | None = None,
-        density: float | None = None,
-        bandwidth: str | None = None,
-        staleness: int | None = None,
-        batch_size: int | None = None,
-        balance: str | None = None,
-        shards: int | None = None,
-        servers: Sequence[str] | None = None,
-        patience: int | None = None,
-        timeout: float | None = None,
-        lease: float | None = None,
-        checkpoint_dir: str | os.PathLike[str] | None = None,
-        checkpoint_seconds: float | None = None,
-        host: str | None = None,
-        port: int | tuple[int, int] | range | None = None,
-        _run: messages.Identity | None = None,  # a fit's
-    ) -> None:
-        given = locals()
-        request = settings.request({name: given[name] for name in ("workers", *settings.JOB_SETTINGS)})
+    def _start(self, model: Any, workers: int, settings: JobSettings, run: messages.Identity | None) -> None:
+        order = request(settings, workers)
         adapter = adapt(model)
-        request["tables"] = adapter.tables
+        order["tables"] = adapter.tables
         self._final: Summary | None = None
         self._failed = False
-        with hadoop.lent(request["checkpoint_dir"]) as request["hadoop"]:
-            self._agent = Agent(adapter.size, inherits=request["hadoop"].get("socket"))
+        with hadoop.lent(order["checkpoint_dir"]) as order["hadoop"]:
+            self._agent = Agent(adapter.size, inherits=order["hadoop"].get("socket"))
         try:
-            self._agent.deadline = self._agent.call(messages.Check(request, []))["timeout"] + GRACE_SECONDS
+            self._agent.deadline = self._agent.call(messages.Check(order, []))["timeout"] + GRACE_SECONDS
             adapter.bind(self._agent.staging)
             adapter.store()
-            created = self._create(
-                messages.Create(request, adapter.layout, _run or {"rows": "", "id": "", "length": 0})
-            )
+            created = self._create(messages.Create(order, adapter.layout, run or {"rows": "", "id": "", "length": 0}))
             #: What each Worker needs to join.
             self.ticket = Ticket(**created["ticket"])
             if not created["restored"]:
@@ -98,7 +73,7 @@ class Job:
             raise
         #: The steps in the checkpoint that the job goes on from, or 0.
         self.resumed_steps: int = created["steps"]
-        self._folder, self._is_run = created["folder"], _run is not None
+        self._folder, self._is_run = created["folder"], run is not None
 
     def _create(self, command: messages.Create) -> messages.Created:
         return self._agent.call(command)

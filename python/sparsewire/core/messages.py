@@ -16,6 +16,25 @@ class Command(Generic[Result]):
     pass
 
 
+class Settings(TypedDict):
+    workers: int
+    rule: str
+    period: int | None
+    density: float | None
+    bandwidth: str
+    staleness: int | None
+    shards: int
+    batch_size: int
+    balance: str
+    patience: int | None
+    timeout: float
+    lease: float
+    checkpoint_seconds: float
+    packed: bool
+    tables: str
+    lone: bool
+
+
 class Checked(TypedDict):
     timeout: float
     period: int

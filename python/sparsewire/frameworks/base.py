@@ -19,6 +19,7 @@ from .ids import Trace
 from .learner import Columns as Columns
 from .learner import Learner
 from .meaning import Form, Task
+from .settings import Settings
 from .signature import Input as Input
 from .signature import Padding as Padding  # pickles of fitted stages look for these two here
 from .signature import Signature
@@ -26,8 +27,6 @@ from .signature import Source as Source
 
 #: By the name of a table: the row that each of its first rows had in the model that it starts from, or -1.
 Moved = Mapping[str, NDArray[Any]]
-#: An estimator's settings, with the user's functions.
-Settings = Mapping[str, Any]
 
 DEFAULT_RATE = 1e-3
 

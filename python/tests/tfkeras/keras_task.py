@@ -1,12 +1,11 @@
 """A Keras model as a task holds it, without Spark."""
 
-import collections
-
 import numpy as np
 
 from sparsewire.frameworks.base import Source
 from sparsewire.frameworks.figures import Figures
 from sparsewire.frameworks.keras.framework import Keras
+from sparsewire.frameworks.settings import Settings
 from sparsewire.frameworks.signature import Signature
 
 
@@ -14,7 +13,7 @@ def opened(model_fn, features=("features",), labels=("label",), *, weighted=Fals
     sources = [Source(name, "feature") for name in features] + [Source(name, "label") for name in labels]
     given = {"model_fn": model_fn, "seed": 0, "label_col": list(labels) if len(labels) > 1 else "label"} | settings
     signature = Signature(sources + [Source("w", "weight")] * weighted, given["seed"])
-    return Keras(collections.defaultdict(lambda: None, given), signature, 1, "cpu")
+    return Keras(Settings(**given), signature, 1, "cpu")
 
 
 def learning(model_fn, columns, *names, **settings):

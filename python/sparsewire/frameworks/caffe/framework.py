@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..base import Columns, Evidence, Facts, Input, Moved, Settings
+from ..base import Columns, Evidence, Facts, Input, Moved
 from ..decoding import DecodeFn
 from ..learner import Learner
 from ..meaning import Form
@@ -22,6 +22,7 @@ from ..pytorch.framework import Torch
 from ..pytorch.learner import TorchLearner
 from ..pytorch.terms import Term, Terms
 from ..pytorch.watch import Watch
+from ..settings import Settings
 from ..signature import Signature
 from . import rows
 from .blueprint import TEST, TRAIN
@@ -34,8 +35,6 @@ from .solver import Solver
 
 
 class Caffe(Torch):
-    """Its settings also have the solver's fields, as "solver_spec"."""
-
     READS = (".caffemodel",)
     EXPORTS = (".caffemodel", *Torch.EXPORTS)
     model: Net
@@ -54,7 +53,7 @@ class Caffe(Torch):
     @staticmethod
     def check(settings: Settings, model: Any) -> None:
         model.graphs[TRAIN].row_axes()
-        Solver(model, settings["solver_spec"])
+        Solver(model, settings.solver_spec)
 
     @staticmethod
     def takes_sequences(model: Any) -> bool:
@@ -86,7 +85,7 @@ class Caffe(Torch):
     @torch.no_grad()
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
         """The scores come first, and then each blob that `output_col` names."""
-        wanted = self._settings["output_col"]
+        wanted = self._settings.output_col
         names = [name for name in (wanted if isinstance(wanted, list) else [wanted]) if name]
         found = self._outputs(self._collate.features(columns).named_inputs, [None, *names])
         return {name: x.float().cpu().numpy() for name, x in zip([self._outputs.main, *names], found, strict=True)}
@@ -186,7 +185,7 @@ class Feeder(Collator):
 class CaffeLearner(TorchLearner):
     def __init__(self, net: Net, feeder: Feeder, settings: Settings) -> None:
         super().__init__(net, feeder, None, Watch(), settings)
-        self._net, self._spec = net, settings["solver_spec"]
+        self._net, self._spec = net, settings.solver_spec
 
     def _make_optimizers(self) -> Any:
         return Solver(self._net, self._spec)

@@ -17,9 +17,6 @@ from ..base import Columns, Input, Source, match
 from ..sparse import SparseRows, side_by_side
 from .internals import layers_of
 
-#: The setting of a stage that paired a list of inputs with its columns by place, whatever their names.
-IN_ORDER = "inputs_in_order"
-
 
 class Collator:
     """A model that starts with `keras.Input` gets each column in that input's shape and type."""

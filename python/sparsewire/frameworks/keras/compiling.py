@@ -8,14 +8,15 @@ from typing import Any
 
 import keras
 
-from ..base import DEFAULT_RATE, Settings, accepts, parameters
+from ..base import DEFAULT_RATE, accepts, parameters
+from ..settings import Settings
 from . import optimizers
 from .internals import layers_of
 
 
 def make_optimizer(settings: Settings, model: Any) -> Any:
     """The user's, or else the compiled model's, or else AdamW."""
-    if (make := settings["optimizer_fn"]) is None:
+    if (make := settings.optimizer_fn) is None:
         return getattr(model, "optimizer", None) or keras.optimizers.AdamW(DEFAULT_RATE)
     optimizer = make(model.trainable_weights) if accepts(make, 1) and not isinstance(make, type) else make()
     if not isinstance(optimizer, keras.optimizers.Optimizer):
@@ -29,7 +30,7 @@ def has_schedule(settings: Settings, model: Any) -> bool:
 
 def compile_for_fit(model: Any, settings: Settings, loss: Any, outputs: Sequence[str]) -> None:
     """A `loss` of None keeps the model's own. `outputs` are the names of the model's."""
-    if loss is None and settings["optimizer_fn"] is None:
+    if loss is None and settings.optimizer_fn is None:
         return
     optimizer = make_optimizer(settings, model)
     if _scales_loss(model) and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):

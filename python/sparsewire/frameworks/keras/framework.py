@@ -14,13 +14,14 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from .. import ids
-from ..base import Columns, Evidence, Facts, Framework, Input, Settings
+from ..base import Columns, Evidence, Facts, Framework, Input
 from ..decoding import DecodeFn
 from ..learner import Learner
 from ..meaning import Form
+from ..settings import Settings
 from ..signature import Signature
 from . import building, compiling, devices, forms, losses, serving, starting, statistics, vocabularies, weights
-from .collate import IN_ORDER, Collator, embeddings, pair_inputs
+from .collate import Collator, embeddings, pair_inputs
 from .learner import KerasLearner
 
 
@@ -39,7 +40,7 @@ class Keras(Framework):
     def __init__(self, settings: Settings, signature: Signature, threads: int | None, device: str) -> None:
         self._device = devices.claim(threads, device) if threads else "/CPU:0"
         with tf.device(self._device), building.fresh_names():
-            self._settings, self.model = settings, self.build(settings["model_fn"], signature.seed)
+            self._settings, self.model = settings, self.build(settings.model_fn, signature.seed)
         self._predict = devices.compile_on(self._device, self._trace)
         self._train_forward = devices.compile_on(self._device, functools.partial(self._trace, training=True))
         # These are noted when the model is traced.
@@ -51,8 +52,8 @@ class Keras(Framework):
 
     def follow(self, signature: Signature) -> None:
         settings, self.signature = self._settings, signature
-        in_order = settings.get(IN_ORDER, False)
-        self._collate = Collator(self.model, signature.sources, settings["decode_fn"], in_order=in_order)
+        in_order = bool(settings.inputs_in_order)
+        self._collate = Collator(self.model, signature.sources, settings.decode_fn, in_order=in_order)
 
     def is_like(self, model: Any) -> bool:
         return weights.builds_alike(model)
@@ -60,22 +61,22 @@ class Keras(Framework):
     @staticmethod
     def check(settings: Settings, model: Any) -> None:
         for name, method in ("step_fn", "train_step"), ("eval_fn", "test_step"):
-            if settings[name] is not None:
+            if getattr(settings, name) is not None:
                 raise ValueError(f"{name} is for PyTorch: override the Keras model's {method} instead")
-        if settings["loss_fn"] is None and settings["task"] is None and not model.compiled:
+        if settings.loss_fn is None and settings.task is None and not model.compiled:
             raise ValueError("loss_fn must be set, or model_fn must compile the model, or task must be set")
-        inputs, columns = getattr(model, "inputs", None) or [], settings["features_col"]
-        if isinstance(columns, list) and len(columns) == len(inputs) > 1 and settings["decode_fn"] is None:
+        inputs, columns = getattr(model, "inputs", None) or [], settings.features_col
+        if isinstance(columns, list) and len(columns) == len(inputs) > 1 and settings.decode_fn is None:
             pair_inputs(model.input, columns, in_order=False)
-        if settings["init_from"] is None:
+        if settings.init_from is None:
             vocabularies.check(model)
-        for loss in keras.tree.flatten(settings["loss_fn"]):
+        for loss in keras.tree.flatten(settings.loss_fn):
             try:
                 keras.losses.get(loss if isinstance(loss, str) else None)
             except ValueError:
                 raise ValueError(f"loss_fn must be a function or a Keras loss, got {loss!r}") from None
         for name in "learning_rate", "lr_schedule", "warmup":
-            if settings[name] and compiling.has_schedule(settings, model):
+            if getattr(settings, name) and compiling.has_schedule(settings, model):
                 raise ValueError(f"{name} needs an optimizer whose own rate is a number, not a schedule")
 
     @staticmethod
@@ -114,14 +115,14 @@ class Keras(Framework):
 
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
         found = self._predict(self._collate.inputs(columns))
-        wanted = self._names if isinstance(self._settings["output_col"], list) else self._names[:1]
+        wanted = self._names if isinstance(self._settings.output_col, list) else self._names[:1]
         return {name: np.asarray(output).astype(np.float32) for name, output in zip(wanted, found, strict=False)}
 
     def _trace(self, x: Any, *, training: bool = False) -> list[Any]:
         returned = self.model(x, training=training)
         if isinstance(returned, Mapping):
             # Keras sorts a dict's keys. A list of columns follows the order in which they were written.
-            lists = any(isinstance(self._settings.get(name), list) for name in ("output_col", "label_col"))
+            lists = any(isinstance(names, list) for names in (self._settings.output_col, self._settings.label_col))
             found = {str(key): returned[key] for key in (returned if lists else sorted(returned))}
         else:
             flat = keras.tree.flatten(returned)
@@ -140,7 +141,7 @@ class Keras(Framework):
         return {name: values for name, values in statistics.read(self.model).items() if name in names}
 
     def decoder(self) -> DecodeFn | None:
-        decode_fn: DecodeFn | None = self._settings["decode_fn"]
+        decode_fn: DecodeFn | None = self._settings.decode_fn
         return decode_fn
 
     def learner(self, sample: Columns) -> Learner:
@@ -172,7 +173,7 @@ class Keras(Framework):
             weight.assign_add(rng.normal(0, 2, weight.shape).astype(weight.dtype))
 
     def try_loss(self, batches: Sequence[Columns], facts: Facts | None) -> Evidence:
-        signature, given = self.signature, self._settings["loss_fn"] or getattr(self.model, "loss", None)
+        signature, given = self.signature, self._settings.loss_fn or getattr(self.model, "loss", None)
         labels = [c for c, source in zip(batches[0], signature.sources, strict=True) if source.role == "label"]
         found, loss = Evidence(), losses.of_output(given, signature.output)
         if loss is not None and facts and signature.meaning.width:
@@ -190,9 +191,9 @@ class Keras(Framework):
 
     def _compile(self) -> None:
         settings, model = self._settings, self.model
-        loss = settings["loss_fn"]
-        if loss is None and settings["task"] is not None and getattr(model, "loss", None) is None:
+        loss = settings.loss_fn
+        if loss is None and settings.task is not None and getattr(model, "loss", None) is None:
             loss = losses.task_loss(self.signature)
-        if len(self._names) > 1 and (loss is not settings["loss_fn"] or isinstance(settings["label_col"], list)):
+        if len(self._names) > 1 and (loss is not settings.loss_fn or isinstance(settings.label_col, list)):
             loss = self._collate.pair_labels(self._returned, self._names, loss, getattr(model, "loss", None))
         compiling.compile_for_fit(model, settings, loss, self._names)

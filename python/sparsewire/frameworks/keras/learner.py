@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..base import Columns, Settings
+from ..base import Columns
 from ..figures import Figures
 from ..learner import Feed, Learner
+from ..settings import Settings
 from . import optimizers
 from .collate import Collator
 from .steps import TrainingStep
@@ -26,20 +27,20 @@ class KerasLearner(Learner):
     def __init__(self, model: Any, collate: Collator, settings: Settings, device: str) -> None:
         self._model, self._collate, self._settings = model, collate, settings
         terms = Terms(model)
-        self._step = TrainingStep(model, terms, device, bfloat16=settings["precision"] == "bf16")
+        self._step = TrainingStep(model, terms, device, bfloat16=settings.precision == "bf16")
         self._validation = Validation(model, terms, device)
         self._sample: Any = None  # the latest batch
 
     def begin(self, steps: int) -> None:
         settings, self._optimizers = self._settings, optimizers.held_by(self._model)
         self._rates = [float(optimizer.learning_rate) for optimizer in self._optimizers]
-        if (rate := settings["learning_rate"]) is not None:
+        if (rate := settings.learning_rate) is not None:
             highest = max(self._rates)
             self._rates = [rate * (own / highest if highest else 1) for own in self._rates]
             self._scale_rates(1)
-        if settings["clip_grad_norm"] is not None:
+        if settings.clip_grad_norm is not None:
             for inner in map(optimizers.inner, self._optimizers):
-                inner.clipnorm, inner.clipvalue, inner.global_clipnorm = None, None, settings["clip_grad_norm"]
+                inner.clipnorm, inner.clipvalue, inner.global_clipnorm = None, None, settings.clip_grad_norm
 
     def _scale_rates(self, factor: float) -> None:
         for optimizer, rate in zip(self._optimizers, self._rates, strict=True):

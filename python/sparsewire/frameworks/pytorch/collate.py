@@ -11,7 +11,8 @@ import torch
 
 from ...core.errors import DataError
 from .. import decoding, ids
-from ..base import Input, Settings, accepts, parameters
+from ..base import Input, accepts, parameters
+from ..settings import Settings
 from ..signature import Signature
 from ..sparse import SparseRows, side_by_side
 from .adapter import uncompiled
@@ -38,13 +39,13 @@ class Collator:
     """Builds the batches of one module."""
 
     def __init__(self, module: torch.nn.Module, device: torch.device, signature: Signature, settings: Settings) -> None:
-        self.device, self._decode_fn = device, settings["decode_fn"]
+        self.device, self._decode_fn = device, settings.decode_fn
         self._compiled = hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
         self._module = module = uncompiled(module)
         self._sources, self._adds_mask = signature.of("feature"), signature.adds_mask
         self._roles = [source.role for source in signature.sources]
         self._names = [source.name for source in self._sources]
-        self._several_labels = isinstance(settings.get("label_col"), list)
+        self._several_labels = isinstance(settings.label_col, list)
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
         self._label_dtype = torch.promote_types(self.dtype, torch.float32)
         self._check_ids = ids.Checker(self._sources, self.spy)

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from ...core.extra_state import undisturbed
 from .. import ids
-from ..base import Columns, Evidence, Facts, Framework, Input, Settings
+from ..base import Columns, Evidence, Facts, Framework, Input
 from ..decoding import DecodeFn
 from ..figures import Figures
 from ..learner import Learner
 from ..meaning import Form
+from ..settings import Settings
 from ..signature import Signature
 from . import (
     attributes,
@@ -63,7 +64,7 @@ class Torch(Framework):
             if not torch.cuda.is_available():
                 raise RuntimeError(f'the task is to run on {device}, but PyTorch finds no GPU; device="cpu" avoids it')
             torch.cuda.set_device(self._device.index or 0)
-        module = building.build(settings["model_fn"], signature.seed)
+        module = building.build(settings.model_fn, signature.seed)
         self.model = (module if threads else uncompiled(module)).to(self._device)
         self.follow(signature)
 
@@ -87,22 +88,22 @@ class Torch(Framework):
 
     @staticmethod
     def check(settings: Settings, model: Any) -> None:
-        if not (settings["loss_fn"] is None or callable(settings["loss_fn"])):
-            raise ValueError(f"loss_fn must be a function, got {settings['loss_fn']!r}")
+        if not (settings.loss_fn is None or callable(settings.loss_fn)):
+            raise ValueError(f"loss_fn must be a function, got {settings.loss_fn!r}")
         if lightning.trains_itself(settings, model):
             lightning.check(settings, model)
             return
-        if settings["step_fn"] is not None and (settings["clip_grad_norm"] or settings["accumulate"] > 1):
+        if settings.step_fn is not None and (settings.clip_grad_norm or settings.accumulate > 1):
             raise ValueError("clip_grad_norm and accumulate do not apply with step_fn, which takes the whole step")
-        if settings["loss_fn"] is not None or settings["task"] is not None:
+        if settings.loss_fn is not None or settings.task is not None:
             return
-        labels = settings["label_col"] or []
+        labels = settings.label_col or []
         if losses.label_arguments(model, [labels] if isinstance(labels, str) else labels):
-            if settings["weight_col"] is not None and settings["step_fn"] is None:
+            if settings.weight_col is not None and settings.step_fn is None:
                 raise ValueError("weight_col cannot weight a loss that the module computes: set loss_fn or task")
-        elif settings["step_fn"] is None:
+        elif settings.step_fn is None:
             raise ValueError("loss_fn must be set, or task or step_fn")
-        elif settings["validation"] is not None and settings["eval_fn"] is None:
+        elif settings.validation is not None and settings.eval_fn is None:
             raise ValueError("loss_fn must be set for validation, or task or eval_fn")
 
     @staticmethod
@@ -112,7 +113,7 @@ class Torch(Framework):
 
     @staticmethod
     def has_own_figures(settings: Settings, model: Any) -> bool:
-        return settings["eval_fn"] is not None or lightning.trains_itself(settings, model)
+        return settings.eval_fn is not None or lightning.trains_itself(settings, model)
 
     def read_weights(self, path: Path) -> None:
         weights.read_on_executor(self.model, path)
@@ -121,7 +122,7 @@ class Torch(Framework):
     @torch.no_grad()
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
         found = list(outputs.named(self._forward(columns)).items())
-        wanted = found if isinstance(self._settings["output_col"], list) else found[:1]
+        wanted = found if isinstance(self._settings.output_col, list) else found[:1]
         return {name: output.float().cpu().numpy() for name, output in wanted}
 
     def predict_by(self, model: Any, columns: Columns) -> NDArray[Any]:
@@ -139,7 +140,7 @@ class Torch(Framework):
             return statistics.of_batch(self.model, names, lambda: self._forward(columns))
 
     def decoder(self) -> DecodeFn | None:
-        decode_fn: DecodeFn | None = self._settings["decode_fn"]
+        decode_fn: DecodeFn | None = self._settings.decode_fn
         return decode_fn
 
     def learner(self, sample: Columns) -> Learner:
@@ -154,7 +155,7 @@ class Torch(Framework):
     def _objective(self, watch: Watch) -> losses.Objective | None:
         if lightning.trains_itself(self._settings, self.model):
             return None
-        if self._settings["loss_fn"] is not None or self._settings["task"] is not None:
+        if self._settings.loss_fn is not None or self._settings.task is not None:
             return self._loss(self.signature, watch)
         arguments = losses.label_arguments(self.model, [source.name for source in self.signature.of("label")])
         return losses.OwnLoss(arguments, self.signature, watch) if arguments else None
@@ -169,7 +170,7 @@ class Torch(Framework):
 
     def trace(self, features: Columns) -> ids.Trace | None:
         signature, sources = self.signature, self.signature.of("feature")
-        own_step = "step_fn" not in self._settings or self._settings["step_fn"] or self._trains_itself()
+        own_step = self._settings.fitted or self._settings.step_fn or self._trains_itself()
         if tracing.takes_mask(self.model) and sources[0].padding and self._collate.separate and not own_step:
             signature = signature.changed(adds_mask=all("mask" not in source.name for source in sources))
         if has_tables(self.model):
@@ -205,19 +206,19 @@ class Torch(Framework):
 
     def try_loss(self, batches: Sequence[Columns], facts: Facts | None) -> Evidence:
         settings = self._settings
-        if settings["loss_fn"] is not None:
-            with self._mode(training=settings["step_fn"] is None), torch.enable_grad():
+        if settings.loss_fn is not None:
+            with self._mode(training=settings.step_fn is None), torch.enable_grad():
                 return trial.try_function(
                     self._loss, self.model, self.signature, list(map(self._collate, batches)), facts
                 )
-        if settings["task"] is not None and settings["step_fn"] is None and not self._trains_itself():
+        if settings.task is not None and settings.step_fn is None and not self._trains_itself():
             return Evidence()
         calls: list[Call] = []
         batch, output = self._collate(batches[0]), None
         if self.signature.meaning.width:
             output = torch.from_numpy(next(iter(self.predict(batches[0]).values())))
         learner = self._learner(Watch(calls))
-        if isinstance(learner, TorchLearner) and settings["step_fn"] is not None:
+        if isinstance(learner, TorchLearner) and settings.step_fn is not None:
             with contextlib.suppress(Exception), torch.enable_grad():  # it may need a task around it
                 learner.begin(1)
                 learner.own_step(batches[0])

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from ..base import Columns, Settings
+from ..base import Columns
 from ..figures import Figures
 from ..learner import Learner
+from ..settings import Settings
 from . import modes, optimizers
 from .collate import Batch, Collator
 from .losses import Objective
@@ -42,20 +43,21 @@ class TorchLearner(Learner):
         self._set_mode(training=True)
         if factor is not None:
             optimizers.scale_rates(self._optimizers, factor)
-        if self._settings["step_fn"] is not None:
+        if self._settings.step_fn is not None:
             return self.own_step(parts[0])
         for optimizer in self._optimizers:
             optimizer.zero_grad()
         loss = self._backward(parts)
-        if (most := self._settings["clip_grad_norm"]) is not None:
+        if (most := self._settings.clip_grad_norm) is not None:
             torch.nn.utils.clip_grad_norm_(self._weights(), most)
         for optimizer in self._optimizers:
             optimizer.step()
         return loss
 
     def own_step(self, columns: Columns) -> Any:
+        assert self._settings.step_fn is not None
         with self._watch.at("step"), self._autocast():
-            return self._settings["step_fn"](self._module, self._made, self._collate(columns))
+            return self._settings.step_fn(self._module, self._made, self._collate(columns))
 
     def _weights(self) -> list[torch.Tensor]:
         return [weight for group in optimizers.groups(self._optimizers) for weight in group["params"]]
@@ -86,7 +88,7 @@ class TorchLearner(Learner):
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         """Without its cache of weights, which a custom step may change between two passes."""
-        if self._settings["precision"] != "bf16":
+        if self._settings.precision != "bf16":
             return contextlib.nullcontext()
         return torch.autocast(self._collate.device.type, torch.bfloat16, cache_enabled=False)
 
@@ -98,7 +100,7 @@ class TorchLearner(Learner):
                 record(figures, name, terms, batch.size)
 
     def _evaluate(self, batch: Batch) -> dict[str, list[Term]]:
-        if (eval_fn := self._settings["eval_fn"]) is not None:
+        if (eval_fn := self._settings.eval_fn) is not None:
             return evaluate(eval_fn, self._module, batch, self._watch)
         assert self._objective is not None
         return {"loss": self._objective.terms(self._module, batch, validating=True)}

@@ -14,7 +14,8 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_map_only
 
 from ...core.errors import DataError
-from ..base import Settings, match, parameters
+from ..base import match, parameters
+from ..settings import Settings
 from ..signature import Signature
 from . import outputs
 from .adapter import uncompiled
@@ -101,21 +102,21 @@ class Loss(Objective):
     """
 
     def __init__(self, signature: Signature, watch: Watch, device: torch.device, settings: Settings) -> None:
-        loss_fn = settings["loss_fn"] or functools.partial(self._task_loss, signature)
+        loss_fn = settings.loss_fn or functools.partial(self._task_loss, signature)
         if isinstance(loss_fn, torch.nn.Module):
             loss_fn = loss_fn.to(device)
         inner, options = getattr(loss_fn, "func", loss_fn), getattr(loss_fn, "keywords", {})
         #: Whether it is one of PyTorch's, or the task's.
-        self.stock = settings["loss_fn"] is None or any(inner is stock for stock in STOCK)
+        self.stock = settings.loss_fn is None or any(inner is stock for stock in STOCK)
         self.stock |= type(inner).__module__ == "torch.nn.modules.loss"
         self.may_divide = not self.stock
         self._classifies = inner in (F.cross_entropy, F.nll_loss)
         self._classifies |= isinstance(inner, (torch.nn.CrossEntropyLoss, torch.nn.NLLLoss))
         self._ignored = getattr(inner, "ignore_index", options.get("ignore_index", _IGNORED))
         self._class_weights = getattr(inner, "weight", options.get("weight"))
-        self._loss_fn = _unreduced(loss_fn) if settings["weight_col"] else loss_fn
+        self._loss_fn = _unreduced(loss_fn) if settings.weight_col else loss_fn
         self._labels, self._ignored_label = Labels(signature), signature.ignored_label
-        self._watch, self._device, self._narrow = watch, device, settings["precision"] == "bf16"
+        self._watch, self._device, self._narrow = watch, device, settings.precision == "bf16"
         self._training = False
 
     def __call__(self, module: torch.nn.Module, batch: Batch) -> torch.Tensor:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from ..base import DEFAULT_RATE, Settings, parameters
+from ..base import DEFAULT_RATE, parameters
+from ..settings import Settings
 from .adapter import uncompiled
 from .rows import sparse_tables
 
@@ -18,12 +19,12 @@ _OWN_RATE = "sparsewire_lr"  # a group's rate before the schedule
 
 def make_optimizers(module: torch.nn.Module, settings: Settings) -> Any:
     """Returns what `optimizer_fn` does, or the default, at the `learning_rate`. `listed` makes a list of it."""
-    made = _make(module, settings["optimizer_fn"])
+    made = _make(module, settings.optimizer_fn)
     optimizers = listed(made)
     if not optimizers or not all(isinstance(optimizer, Optimizer) for optimizer in optimizers):
         raise ValueError(f"optimizer_fn must return a torch.optim.Optimizer, or several, got {type(made).__name__}")
-    if settings["learning_rate"] is not None:
-        set_rate(optimizers, settings["learning_rate"])
+    if settings.learning_rate is not None:
+        set_rate(optimizers, settings.learning_rate)
     return made
 
 

@@ -7,7 +7,6 @@ import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ...core.hadoop import Files
+from ...frameworks.settings import Settings
 
 _CHUNK_BYTES = 16 << 20
 _sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
@@ -124,7 +124,7 @@ class Session(ABC):
         """Copies the file of the same name from a folder, and returns whether it is there."""
 
     @abstractmethod
-    def check_reach(self, settings: Mapping[str, Any]) -> None:
+    def check_reach(self, settings: Settings) -> None:
         """Refuses a job whose workers could not reach its servers."""
 
     @abstractmethod
@@ -196,7 +196,7 @@ class Classic(Session):
             files.get(folder, file.name, str(file))
         return exists
 
-    def check_reach(self, settings: Mapping[str, Any]) -> None:
+    def check_reach(self, settings: Settings) -> None:
         """Executors reach the driver, or Spark itself would not work."""
 
     def _add_file(self, path: str) -> None:
@@ -259,10 +259,10 @@ class Connect(Session):
                 out.write(chunk)
         return file.stat().st_size > 0
 
-    def check_reach(self, settings: Mapping[str, Any]) -> None:
+    def check_reach(self, settings: Settings) -> None:
         master = self.spark.conf.get("spark.master", None) or ""
         here = self.spark.client.host in ("localhost", "127.0.0.1") and master.startswith("local")
-        if not (here or settings["servers"] or settings["host"]):
+        if not (here or settings.servers or settings.host):
             raise ValueError(
                 "with Spark Connect this process is outside the cluster: "
                 "set servers to standing servers, or host to an address of this machine that executors can reach"

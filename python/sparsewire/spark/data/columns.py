@@ -12,10 +12,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from ...core.errors import DataError
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Role, Source
 
-#: A setting of stages whose framework decodes images itself, and takes numbers that are stored as text.
-AS_STORED = "as_stored"
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 
 
@@ -100,11 +99,11 @@ def listed(names: str | list[Any] | None) -> list[Any]:
     return [] if names is None else [names] if isinstance(names, str) else names
 
 
-def resolve_features(df: DataFrame, settings: Mapping[str, Any], *, text: bool = False) -> list[tuple[Source, Column]]:
-    how = {"decoded": settings["decode_fn"] is not None, "as_stored": AS_STORED in settings, "text": text}
-    return [resolve(df, "features_col", name, "feature", **how) for name in listed(settings["features_col"])]
+def resolve_features(df: DataFrame, settings: Settings, *, text: bool = False) -> list[tuple[Source, Column]]:
+    how = {"decoded": settings.decode_fn is not None, "as_stored": bool(settings.as_stored), "text": text}
+    return [resolve(df, "features_col", name, "feature", **how) for name in listed(settings.features_col)]
 
 
-def resolve_labels(df: DataFrame, settings: Mapping[str, Any]) -> list[tuple[Source, Column]]:
-    how = {"as_stored": AS_STORED in settings, "text": AS_STORED not in settings}
-    return [resolve(df, "label_col", name, "label", **how) for name in listed(settings["label_col"])]
+def resolve_labels(df: DataFrame, settings: Settings) -> list[tuple[Source, Column]]:
+    how = {"as_stored": bool(settings.as_stored), "text": not settings.as_stored}
+    return [resolve(df, "label_col", name, "label", **how) for name in listed(settings.label_col)]

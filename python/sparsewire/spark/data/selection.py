@@ -10,7 +10,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from ...core.errors import DataError
-from ...frameworks.base import Settings, Source
+from ...frameworks.base import Source
+from ...frameworks.settings import Settings
 from . import columns, split
 
 #: The column that marks validation rows. It comes last.
@@ -24,7 +25,7 @@ def is_frame(value: object) -> bool:
 
 def select(df: DataFrame, settings: Settings, *, text: bool) -> tuple[list[Source], DataFrame]:
     """Returns the features, the labels, the weight and the validation mark, with the columns named c0, c1 and so on."""
-    validation, named = settings["validation"], functools.partial(_named, text=text)
+    validation, named = settings.validation, functools.partial(_named, text=text)
     if is_frame(validation):
         sources, rows = named(df, settings, F.lit(False))
         try:
@@ -36,17 +37,17 @@ def select(df: DataFrame, settings: Settings, *, text: bool) -> tuple[list[Sourc
         return named(df, settings, columns.resolve(df, "validation", validation, "validation")[1])
     sources, rows = named(df, settings, None if validation is None else F.lit(False))
     if validation is not None:
-        rows = rows.withColumn(HELD_OUT, split.held_out(contents(rows), float(validation), settings["seed"]))
+        rows = rows.withColumn(HELD_OUT, split.held_out(contents(rows), float(validation), settings.seed))
     return sources, rows
 
 
 def _named(df: DataFrame, settings: Settings, mark: Column | None, *, text: bool) -> tuple[list[Source], DataFrame]:
     found = columns.resolve_features(df, settings, text=text) + columns.resolve_labels(df, settings)
-    found += [columns.resolve(df, "weight_col", name, "weight") for name in columns.listed(settings["weight_col"])]
+    found += [columns.resolve(df, "weight_col", name, "weight") for name in columns.listed(settings.weight_col)]
     sources, chosen = [source for source, _ in found], [column.alias(f"c{i}") for i, (_, column) in enumerate(found)]
     if mark is None:
         return sources, df.select(chosen)
-    name = settings["validation"] if isinstance(settings["validation"], str) else ""
+    name = settings.validation if isinstance(settings.validation, str) else ""
     return [*sources, Source(name, "validation")], df.select(*chosen, mark.alias(HELD_OUT))
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -18,10 +17,12 @@ from ...core import messages
 from ...core.agent import Agent
 from ...core.errors import HostLostError, SparsewireError, WorkerError
 from ...core.job import Job
-from ...core.settings import JOB_SETTINGS, request
+from ...core.request import request
+from ...core.settings import JobSettings
 from ...core.summary import Summary
 from ...core.tensors import adapt
-from ...frameworks.base import Framework, Moved, Settings
+from ...frameworks.base import Framework, Moved
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
 from ..cluster import functions, parcels, shipping
 from ..cluster.hosting import HostedJob
@@ -45,7 +46,7 @@ class Start:
     weights: Any
     #: The texts of the classes that it has learnt, which stay first.
     classes: Sequence[str] = ()
-    numbering: numbering.Numbering = dataclasses.field(default_factory=dict)
+    numbering: numbering.Numbering = field(default_factory=dict)
 
 
 class Fit:
@@ -53,22 +54,23 @@ class Fit:
 
     def __init__(self, framework: type[Framework], df: DataFrame, settings: Settings) -> None:
         self._framework, self._session = framework, session_of(df.sparkSession)
-        self._job_settings = {name: settings[name] for name in JOB_SETTINGS}
-        self._job_settings["batch_size"] *= settings["accumulate"]  # the rows of one step
+        given = JobSettings(**{name: getattr(settings, name) for name in vars(JobSettings())})
+        self._job_settings = replace(given, batch_size=settings.batch_size * settings.accumulate)  # one step's rows
+        self._identity: messages.Identity | None = None
         #: The task slots that shards take.
-        self._hosted = (settings["shards"] or 1) if settings["shards_on"] == "executors" else 0
+        self._hosted = (settings.shards or 1) if settings.shards_on == "executors" else 0
         self._seconds = self._check([], "")["timeout"]
         self._session.check_reach(settings)
         recipe = Recipe.of(framework, settings, Signature([]))
         #: Built from the pickle, as the workers do, so that a model which model_fn has captured is not changed.
-        self.model = functions.build(framework, functions.unpack(recipe.settings)["model_fn"], settings["seed"])
+        self.model = functions.build(framework, recipe.unpacked().model_fn, settings.seed)
         framework.check(settings, self.model)
-        self.own_figures = settings["validation"] is not None and framework.has_own_figures(settings, self.model)
+        self.own_figures = settings.validation is not None and framework.has_own_figures(settings, self.model)
         self._settings, packed = settings, recipe.settings | functions.pack({"own_figures": self.own_figures})
         self._metrics = metrics.prepared(settings, framework)
         sources, self._rows = selection.select(df, settings, text=framework.takes_text(self.model))
         mark = sources.pop() if sources[-1].role == "validation" else None
-        signature = Signature(sources, settings["seed"], df.sparkSession.conf.get("spark.sql.session.timeZone"))
+        signature = Signature(sources, settings.seed, df.sparkSession.conf.get("spark.sql.session.timeZone"))
         self._recipe = Recipe(framework, packed, signature, mark)
         self.numbering = numbering.of(df, sources)
         #: The weights that executors were sent last. Holding it spares `transform` from sending them again.
@@ -87,12 +89,12 @@ class Fit:
     def _send_weights(self) -> None:
         self.parcel = parcels.send(self._session, functools.partial(self._framework.write_weights, self.model))
         self._shipped += self.parcel.size
-        self._recipe = dataclasses.replace(self._recipe, weights=self.parcel.address)
+        self._recipe = replace(self._recipe, weights=self.parcel.address)
 
     def run(self, start: Start | None, check: Callable[[Signature], None], callbacks: Callbacks) -> Summary:
         """Trains, and loads the result into `model`. Before that, `check` may refuse the signature."""
         settings, session = self._settings, self._session
-        self._package = package = shipping.prepare(session, self._framework.PACKAGES, settings["timeout"])
+        self._package = package = shipping.prepare(session, self._framework.PACKAGES, settings.timeout)
         slots = session.most_slots()
         if slots is not None and (slots := slots - self._hosted) < 1:
             raise ValueError(f"{self._hosted} shards on executors would take all {slots + self._hosted} task slots")
@@ -103,18 +105,19 @@ class Fit:
                 arranging.arranged(session, self._rows, self._recipe.sources, settings, usual, slots, self._say)
             )
             layout = arrangement.layout
-            self._job_settings |= arrangement.job_settings
+            self._job_settings = replace(self._job_settings, period=arrangement.period, density=arrangement.density)
             self._settle(arrangement.rows, start, check)
-            if settings["checkpoint_dir"]:
-                self._job_settings |= resuming.identity(settings, self._recipe.sources, arrangement.rows, self.model)
+            if settings.checkpoint_dir:
+                self._identity = resuming.identity(settings, self._recipe.sources, arrangement.rows, self.model)
             elif self._hosted:  # a shard's state is lost with its executor
-                self._job_settings["checkpoint_dir"] = stack.enter_context(tempfile.TemporaryDirectory())
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                self._job_settings = replace(self._job_settings, checkpoint_dir=folder)
             wait_for = slots or max(1, session.slots() - self._hosted)
             summary, counts = self._train(package, layout, wait_for, callbacks)
             summary, self.parcel = conclude(summary, counts, self._recipe.sources, settings), None
             if any(count.validation for count in counts):
                 summary = self._validated(summary, layout)
-        return dataclasses.replace(summary, shipped_bytes=self._shipped, package_bytes=package.archive_bytes)
+        return replace(summary, shipped_bytes=self._shipped, package_bytes=package.archive_bytes)
 
     def _settle(self, rows: DataFrame, start: Start | None, check: Callable[[Signature], None]) -> None:
         """Settles the signature and the initial weights."""
@@ -127,7 +130,7 @@ class Fit:
             self._start_from(start, {})
         learnt = start.classes if start else ()
         signature, alike = settling.settle(self._recipe, self.model, rows, self._settings, learnt, in_task)
-        self._recipe = dataclasses.replace(self._recipe, signature=signature)
+        self._recipe = replace(self._recipe, signature=signature)
         metrics.check_task(self._metrics, signature.meaning.task)
         check(signature)
         if start and late:
@@ -162,43 +165,41 @@ class Fit:
     def _run_job(
         self, package: shipping.ExecutorPackage, layout: partitions.Layout, wait_for: int, callbacks: Callbacks
     ) -> tuple[Summary, list[Counts]]:
-        settings, session, folder = self._settings, self._session, self._job_settings["checkpoint_dir"]
-        with (
-            HostedJob(session, package, self.model, layout.workers, **self._job_settings)
-            if self._hosted
-            else Job(self.model, layout.workers, **self._job_settings)
-        ) as job:
+        settings, session = self._settings, self._session
+        folder = str(self._job_settings.checkpoint_dir or "")
+        create = functools.partial(HostedJob, session, package) if self._hosted else Job
+        with create(self.model, layout.workers, **vars(self._job_settings), _run=self._identity) as job:
             self._starts.append(job.resumed_steps)
             resuming.announce(job, settings, folder, self._say)
             plan = Plan(job.ticket, self._recipe, wait_for, self._samples_each(job, layout.workers))
-            with ending.keeping_progress(job, settings["checkpoint_dir"], folder):
-                verbose = settings["verbose"]
+            with ending.keeping_progress(job, settings.checkpoint_dir, folder):
+                verbose = settings.verbose
                 found, shuffled = driver.run_workers(
                     session, package, layout.rows, job, plan, callbacks, verbose=verbose
                 )
             summary = job.summary
-            summary = dataclasses.replace(summary, shuffle_bytes=shuffled, restarts=summary.restarts + self._lost_hosts)
+            summary = replace(summary, shuffle_bytes=shuffled, restarts=summary.restarts + self._lost_hosts)
             resuming.warn_if_finished(job, summary, settings)
             before = self._framework.statistics(self.model)
-            ending.pull(job, self.model, summary, patience=(patience := settings["patience"] is not None))
+            ending.pull(job, self.model, summary, patience=(patience := settings.patience is not None))
             names = normalizing.changed(before, self._framework.statistics(self.model))
             if names and layout.workers > 1 and self.signature.meaning.width:
                 self._normalize(names, layout, sum(counts.training for counts in found), summary.seconds)
-            if settings["checkpoint_dir"] and summary.steps > job.resumed_steps:
+            if settings.checkpoint_dir and summary.steps > job.resumed_steps:
                 ending.keep_result(job, self.model, summary, patience=patience)
         return summary, found
 
     def _normalize(self, names: list[str], layout: partitions.Layout, rows: int, seconds: float) -> None:
         run = functools.partial(self._run, "sparsewire_statistics", self._seconds + seconds)
         self._send_weights()
-        training, size = selection.for_training(layout.rows), self._settings["batch_size"]
+        training, size = selection.for_training(layout.rows), self._settings.batch_size
         self._framework.set_statistics(self.model, normalizing.measure(run, training, rows, size, self._recipe, names))
 
     def _samples_each(self, job: Job, workers: int) -> int | None:
         """None if epochs set the length. 0 if a checkpoint has had all samples, however balancing shared them out."""
-        if not (steps := self._settings["steps"]):
+        if not (steps := self._settings.steps):
             return None
-        batch_size = self._job_settings["batch_size"]
+        batch_size = job.ticket.settings["batch_size"]
         finished = job.resumed_steps and job.summary.samples > (steps - 1) * batch_size * workers
         return 0 if finished else int(steps * batch_size)
 
@@ -213,8 +214,8 @@ class Fit:
             cause = str(error).partition("\n")[0]
             warnings.warn(f"the fitted model could not be validated: {cause}", RuntimeWarning, stacklevel=1)
             return summary
-        return dataclasses.replace(summary, validation_loss=own.get("loss"), metrics=found)
+        return replace(summary, validation_loss=own.get("loss"), metrics=found)
 
     def _say(self, news: str) -> None:
-        if self._settings["verbose"]:
+        if self._settings.verbose:
             print(f"sparsewire: {news}", file=sys.stderr)

@@ -49,7 +49,7 @@ def keep_result(job: Job, model: Any, summary: Summary, *, patience: bool) -> No
 
 
 @contextlib.contextmanager
-def keeping_progress(job: Job, users_folder: str | None, jobs_folder: str | None) -> Iterator[None]:
+def keeping_progress(job: Job, users_folder: str | None, jobs_folder: str) -> Iterator[None]:
     """If a worker fails for good, keeps what has been trained, and has the error say where.
 
     A job may have a temporary folder although the user has named none.
@@ -94,7 +94,7 @@ def _last_sound(job: Job) -> str:
     return f"Its last sound checkpoint is {file}{host}, which init_from takes."
 
 
-def _keep(job: Job, users_folder: str | None, jobs_folder: str | None) -> str:
+def _keep(job: Job, users_folder: str | None, jobs_folder: str) -> str:
     if users_folder:
         job._checkpoint()
         return users_folder

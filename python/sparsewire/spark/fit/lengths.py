@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from ...core.errors import DataError
 from ...frameworks import padding
-from ...frameworks.base import Columns, Facts, Framework, Settings
+from ...frameworks.base import Columns, Facts, Framework
 from ...frameworks.figures import Figures
 from ...frameworks.ids import Trace
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Role, Signature
 from ..data.survey import Survey
 
@@ -39,7 +40,7 @@ def of_features(
     features, given, pooled = columns[: len(signature.of("feature"))], signature, True
     for place in _padded(given, "feature"):
         facts = survey.facts.get(place, Facts(0, 0, False))
-        tokens = features[place].dtype.kind != "f" and settings["on_bad_rows"] != "skip"
+        tokens = features[place].dtype.kind != "f" and settings.on_bad_rows != "skip"
         value = padding.declared(given, features, place, survey.facts, trace)
         pooled &= value is not None and trace is not None and place in trace.pooled
         if value is not None:
@@ -58,7 +59,7 @@ def of_labels(signature: Signature, survey: Survey, settings: Settings) -> Signa
     features = [signature.sources[place].padding for place in _padded(signature, "feature")]
     for place in _padded(signature, "label"):
         if signature.sources[place].whole and (features or place not in survey.usual):
-            ignored = settings["decode_fn"] is not None or all(how and how.ignored for how in features)
+            ignored = settings.decode_fn is not None or all(how and how.ignored for how in features)
             signature = _with(signature, place, ignored=ignored)
         else:
             signature = _unpadded(signature, place, survey)
@@ -68,8 +69,8 @@ def of_labels(signature: Signature, survey: Survey, settings: Settings) -> Signa
 def with_ignored_label(signature: Signature, settings: Settings) -> Signature:
     """Refuses padding that would be a target."""
     targets = _padded(signature, "label")
-    own_input = settings["loss_fn"] is not None and not signature.of("label") and signature.sources[0].padding
-    if signature.ignored_label is None and (targets or (own_input and settings["step_fn"] is None)):
+    own_input = settings.loss_fn is not None and not signature.of("label") and signature.sources[0].padding
+    if signature.ignored_label is None and (targets or (own_input and settings.step_fn is None)):
         raise DataError(
             f'column "{signature.sources[(targets or [0])[0]].name}" has arrays of differing lengths, and their '
             "padding would be a target: use a cross-entropy, which skips its ignore_index, or pad them yourself"

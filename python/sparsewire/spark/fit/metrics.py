@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...frameworks.base import Framework, Settings, parameters
+from ...frameworks.base import Framework, parameters
 from ...frameworks.figures import Figures
 from ...frameworks.meaning import CLASSIFYING, Meaning, Task
+from ...frameworks.settings import Settings
 
 Array = NDArray[Any]
 
@@ -68,7 +69,7 @@ def wanted(metrics: Any, monitor: str | None) -> dict[str, Any]:
 
 def prepared(settings: Settings, framework: type[Framework]) -> dict[str, Any]:
     """Is `wanted`, with each that is not built in made a function of label, score and weight. It may refuse one."""
-    threshold, weighted = settings["threshold"], settings["weight_col"] is not None
+    threshold, weighted = settings.threshold, settings.weight_col is not None
 
     def function(name: str, metric: Callable[..., Any]) -> Callable[..., Any]:
         if own := framework.own_metric(metric, threshold, weighted=weighted):
@@ -81,7 +82,7 @@ def prepared(settings: Settings, framework: type[Framework]) -> dict[str, Any]:
             label, score, **told, **({"sample_weight": weight} if weighted else {})
         )
 
-    listed = wanted(settings["metrics"], settings["monitor"])
+    listed = wanted(settings.metrics, settings.monitor)
     return {name: metric if isinstance(metric, str) else function(name, metric) for name, metric in listed.items()}
 
 

@@ -46,7 +46,7 @@ def _measure(recipe: Recipe, names: Collection[str], batches: Iterable[pa.Record
         figures, left = Figures(), trainee.training.rows
         stream = trainee.stream(trainee.training, [0])
         while left > 1:
-            columns = trainee.batch(stream.take(trainee.settings["batch_size"]))
+            columns = trainee.batch(stream.take(trainee.settings.batch_size))
             left -= (size := len(columns[0]))
             for name, values in trainee.framework.batch_statistics(columns, names).items():
                 figures.add_state(f"sum {name}", values * size)

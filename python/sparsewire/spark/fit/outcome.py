@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from ...core.errors import DataError
 from ...core.summary import Summary
-from ...frameworks.base import Settings, Source
+from ...frameworks.base import Source
+from ...frameworks.settings import Settings
 from .trainee import Counts
 
 
@@ -22,10 +23,10 @@ def conclude(summary: Summary, counts: Sequence[Counts], sources: Sequence[Sourc
     held_out, skipped = sum(c.validation for c in counts), sum(c.skipped for c in counts)
     if not any(c.training for c in counts):
         raise DataError(f"{no_rows(sources)}: {skipped} were bad and {held_out} are for validation")
-    if settings["validation"] is not None and not held_out:
-        _warn(f"validation={settings['validation']!r} selected no rows, so nothing was validated")
-    elif settings["monitor"] and not summary.best_epoch and summary.history and summary.exchanges:
-        _warn(f'monitor is "{settings["monitor"]}", which had no value in any epoch, so the last model is returned')
+    if settings.validation is not None and not held_out:
+        _warn(f"validation={settings.validation!r} selected no rows, so nothing was validated")
+    elif settings.monitor and not summary.best_epoch and summary.history and summary.exchanges:
+        _warn(f'monitor is "{settings.monitor}", which had no value in any epoch, so the last model is returned')
     return dataclasses.replace(summary, skipped_rows=skipped)
 
 

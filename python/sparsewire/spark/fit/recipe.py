@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...core.tensors import adapt
-from ...frameworks.base import Framework, Settings, Source
+from ...frameworks.base import Framework, Source
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
 from ..cluster import functions, resources
 from ..cluster.parcels import Address
@@ -26,16 +27,19 @@ class Recipe:
 
     @classmethod
     def of(cls, framework: type[Framework], settings: Settings, signature: Signature) -> Recipe:
-        return cls(framework, functions.pack({k: v for k, v in settings.items() if k not in _OWN}), signature)
+        return cls(framework, functions.pack({k: v for k, v in vars(settings).items() if k not in _OWN}), signature)
 
     @property
     def sources(self) -> list[Source]:
         return [*self.signature.sources, *filter(None, [self.mark])]
 
+    def unpacked(self) -> Settings:
+        return Settings(**functions.unpack(self.settings))
+
     def open(self, *, to_train: bool = False) -> tuple[Framework, Settings]:
         """Builds the model in a task, on the cores and the GPU that Spark gave it."""
-        settings = functions.unpack(self.settings)
-        local = self.framework(settings, self.signature, *resources.claim(settings["device"]))
+        settings = self.unpacked()
+        local = self.framework(settings, self.signature, *resources.claim(settings.device))
         if self.weights:
             if to_train:
                 adapt(local.model)  # notes which buffers start infinite, as the driver has

@@ -14,40 +14,34 @@ from pyspark.sql import functions as F
 from ...core import messages
 from ...core.job import Job
 from ...core.summary import Summary
-from ...frameworks.base import Settings, Source
+from ...frameworks.base import Source
+from ...frameworks.settings import BESIDE_THE_RUN, Settings
 from ..data.selection import HELD_OUT
 from .digest import digest, is_torch_module
 
-#: The settings that have no say in the weights which a run has reached, or whose say is taken from elsewhere.
-_BESIDE_THE_RUN = frozenset({
-    *("verbose", "callbacks", "timeout", "lease", "host", "port", "servers", "shards", "shards_on", "device"),
-    *("checkpoint_dir", "checkpoint_seconds", "num_workers", "patience", "epochs", "steps"),
-    *("output_col", "prediction_col", "probability_col", "raw_prediction_col", "own_figures"),
-    *("init_from", "validation", "solver", "net"),  # the model, the rows and Caffe's "solver_spec" show these
-})  # fmt: skip
 #: These matter only if a metric chooses the best epoch.
 _SCORING = frozenset({"metrics", "threshold"})
 #: The fields of a Caffe solver that change no step.
 _SOLVER_BESIDE = ("max_iter", "display", "snapshot", "snapshot_prefix", "net", "train_net", "weights", "solver_mode")
 
 
-def identity(settings: Settings, sources: Sequence[Source], rows: DataFrame, model: Any) -> dict[str, Any]:
-    """Returns the job's settings that identify the run. `model` has its initial weights."""
-    ignored = _BESIDE_THE_RUN if settings["monitor"] else _BESIDE_THE_RUN | _SCORING
+def identity(settings: Settings, sources: Sequence[Source], rows: DataFrame, model: Any) -> messages.Identity:
+    """Checkpoints hold it, so it must not change. `model` has its initial weights."""
+    ignored = BESIDE_THE_RUN if settings.monitor else BESIDE_THE_RUN | _SCORING
     if is_torch_module(model):  # which shows all that its function has made
         ignored |= {"model_fn"}
-    deciding = {name: value for name, value in settings.items() if value is not None and name not in ignored}
-    if solver := deciding.get("solver_spec"):
+    deciding = {name: value for name, value in vars(settings).items() if value is not None and name not in ignored}
+    if solver := settings.solver_spec:
         deciding["solver_spec"] = {name: value for name, value in solver.given.items() if name not in _SOLVER_BESIDE}
     all_rows, split = fingerprints(sources, rows)
-    run = digest([all_rows, split, bool(settings["steps"]), deciding, model])
-    return {"_run": messages.Identity(rows=all_rows, id=run, length=settings["steps"] or settings["epochs"])}
+    run = digest([all_rows, split, bool(settings.steps), deciding, model])
+    return messages.Identity(rows=all_rows, id=run, length=settings.steps or settings.epochs)
 
 
-def announce(job: Job, settings: Settings, folder: str | None, say: Callable[[str], None]) -> None:
+def announce(job: Job, settings: Settings, folder: str, say: Callable[[str], None]) -> None:
     if job.resumed_steps:
         say(f"going on from step {job.resumed_steps} in {job._folder}")
-    elif settings["checkpoint_dir"] and _is_beside_another(job, str(folder)):
+    elif settings.checkpoint_dir and _is_beside_another(job, folder):
         say(f"{folder} holds another run, so this fit starts afresh and keeps its checkpoints in {job._folder}")
 
 
@@ -57,10 +51,10 @@ def _is_beside_another(job: Job, folder: str) -> bool:
 
 
 def warn_if_finished(job: Job, summary: Summary, settings: Settings) -> None:
-    if (folder := settings["checkpoint_dir"]) and 0 < job.resumed_steps == summary.steps:
+    if (folder := settings.checkpoint_dir) and 0 < job.resumed_steps == summary.steps:
         warnings.warn(
             f"{folder} holds a finished run, so this fit trained nothing and returns that run's model: "
-            f"raise {'max_iter' if settings['steps'] else 'epochs'} to go on, "
+            f"raise {'max_iter' if settings.steps else 'epochs'} to go on, "
             "or use another checkpoint_dir to start anew",
             stacklevel=1,
         )

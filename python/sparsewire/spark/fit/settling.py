@@ -14,9 +14,9 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from ...core.errors import DataError, WorkerError
-from ...frameworks.base import Framework, Settings
+from ...frameworks.base import Framework
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
-from ..cluster import functions
 from ..data import classes, survey
 from . import task
 from .outcome import no_rows
@@ -32,9 +32,9 @@ def settle(
     recipe: Recipe, model: Any, rows: DataFrame, settings: Settings, learnt: Sequence[str], in_task: InTask
 ) -> tuple[Signature, bool]:
     """Also returns whether `model_fn` builds the same constants each time. `learnt` are the classes so far."""
-    rows, skip = rows.select(rows.columns[: len(recipe.signature.sources)]), settings["on_bad_rows"] == "skip"
-    sources = classes.survey(recipe.signature.sources, rows, settings["task"], learnt)
-    if settings["task"] == "multilabel":
+    rows, skip = rows.select(rows.columns[: len(recipe.signature.sources)]), settings.on_bad_rows == "skip"
+    sources = classes.survey(recipe.signature.sources, rows, settings.task, learnt)
+    if settings.task == "multilabel":
         sources = classes.with_listed_labels(sources, rows)
     found = survey.survey(sources, rows, sequences=recipe.framework.takes_sequences(model), skip=skip)
     nothing = no_rows(sources)
@@ -64,7 +64,7 @@ def settle(
 def _try(
     recipe: Recipe, model: Any, found: survey.Survey, sample: pa.RecordBatch, in_task: InTask
 ) -> tuple[Signature, bool]:
-    settings = functions.unpack(recipe.settings)
+    settings = recipe.unpacked()
     local = recipe.framework(settings, recipe.signature, None, "cpu")
     alike = local.is_like(model)
     try:

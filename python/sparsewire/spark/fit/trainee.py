@@ -47,7 +47,7 @@ class Trainee:
         self.validation.close()
 
     def read(self, batches: Iterable[pa.RecordBatch]) -> None:
-        skip, decode_fn = self.settings["on_bad_rows"] == "skip", self.framework.decoder()
+        skip, decode_fn = self.settings.on_bad_rows == "skip", self.framework.decoder()
         take_in = intake.Intake(self._signature, self._recipe.sources, skip=skip)
         for given in batches:
             arrays = take_in(given.columns)[0]
@@ -80,10 +80,10 @@ class Trainee:
         """Yields the validation rows for the learner, and adds what the metrics need of the model as it is then."""
         stream, left = self.stream(self.validation, [0]), self.validation.rows
         while left:
-            yield (columns := self.batch(stream.take(self.settings["batch_size"])))
+            yield (columns := self.batch(stream.take(self.settings.batch_size)))
             left -= len(columns[0])
             if self._metrics and len((rows := self._to_compare(columns))["label"]):
-                metrics.add_outputs(figures, self._metrics, self._signature.meaning, self.settings["threshold"], rows)
+                metrics.add_outputs(figures, self._metrics, self._signature.meaning, self.settings.threshold, rows)
 
     def _to_compare(self, columns: Columns) -> dict[str, Any]:
         """Leaves out the rows whose label the loss ignores."""

@@ -66,7 +66,7 @@ class Trainer:
         if rows:
             with undisturbed(trainee.framework.model):  # joining puts the other buffers back
                 trainee.prepare()
-            trainee.learner.begin(trainee.settings["epochs"] * _batches(rows, plan.ticket.settings["batch_size"]))
+            trainee.learner.begin(trainee.settings.epochs * _batches(rows, plan.ticket.settings["batch_size"]))
         with Worker(plan.ticket, trainee.framework.model, self._rank, attempt=attempt, wait_for=wait_for) as worker:
             if rows:
                 trainee.learner.train(WorkerFeed(plan, self._rank, trainee, worker))
@@ -86,11 +86,9 @@ class WorkerFeed:
         self._batch_size: int = plan.ticket.settings["batch_size"]  # the rows of one step
         self._taken = 0  # the rows of the step that is under way
         rows = trainee.training.rows
-        self.epochs: int = settings["epochs"]
+        self.epochs: int = settings.epochs
         self.steps_per_epoch = _batches(rows, self._batch_size)
-        self.batches_per_epoch: int = min(
-            self.steps_per_epoch * settings["accumulate"], -(-rows // settings["batch_size"])
-        )
+        self.batches_per_epoch: int = min(self.steps_per_epoch * settings.accumulate, -(-rows // settings.batch_size))
         self.validates = trainee.validation.rows > 0
         self._announce(rows)
         self._rewind()
@@ -106,7 +104,7 @@ class WorkerFeed:
             self.epochs = max(self.epochs, worker.epochs + 1) if worker.samples_left else worker.epochs
 
     def _rewind(self) -> None:
-        seed = self._settings["seed"], self._rank
+        seed = self._settings.seed, self._rank
         self._stream = self._trainee.stream(self._trainee.training, seed, self._worker.samples)
 
     def counts(self) -> tuple[int, int, int]:
@@ -125,7 +123,7 @@ class WorkerFeed:
 
     def begin_epoch(self) -> int:
         """Gives each worker and epoch its own dropout and augmentation."""
-        rng = np.random.default_rng([self._settings["seed"], self._rank, self._worker.epochs, 1])
+        rng = np.random.default_rng([self._settings.seed, self._rank, self._worker.epochs, 1])
         np.random.seed(seed := int(rng.integers(1 << 31)))
         random.seed(seed)
         return seed
@@ -143,8 +141,8 @@ class WorkerFeed:
         left, size = self._rows_left(), self._worker.batch_size or self._batch_size
         columns = self._trainee.batch(self._stream.take(size if whole else min(size, max(2, left)), whole=whole))
         self._taken = len(columns[0])
-        parts = split(columns, settings["accumulate"], min(2, settings["batch_size"]))  # BatchNorm needs two rows
-        factor = rate_factor(settings["lr_schedule"], settings["warmup"], progress)
+        parts = split(columns, settings.accumulate, min(2, settings.batch_size))  # BatchNorm needs two rows
+        factor = rate_factor(settings.lr_schedule, settings.warmup, progress)
         return Step(parts, progress, factor, self._taken >= left)
 
     def stepped(self, loss: Any) -> None:
@@ -174,14 +172,12 @@ class WorkerFeed:
     def _share(self, figures: Figures, means: dict[str, float]) -> dict[str, Any]:
         """Returns what the job is to hear of this epoch's metrics. The last worker to get here computes them."""
         settings = self._settings
-        if not (settings["metrics"] or settings["monitor"] or settings["eval_fn"] or settings.get("own_figures")):
+        if not (settings.metrics or settings.monitor or settings.eval_fn or settings.own_figures):
             return {}
         report: dict[str, Any] = {}
-        if monitor := metrics.monitored(settings["monitor"], settings["metrics"]):
+        if monitor := metrics.monitored(settings.monitor, settings.metrics):
             report = {"monitor": monitor[0], "maximize": monitor[1]}
-            if means and monitor[0] not in (
-                known := [*metrics.wanted(settings["metrics"], settings["monitor"]), *means]
-            ):
+            if means and monitor[0] not in (known := [*metrics.wanted(settings.metrics, settings.monitor), *means]):
                 raise ValueError(f'monitor is "{monitor[0]}", but validation gives only {known}')
         if notes := self._worker._share_scores(figures.to_bytes()):
             report |= {"metrics": self._trainee.metrics(Figures.merged(notes)), "ranks": len(notes)}

@@ -16,9 +16,10 @@ import pyarrow as pa
 
 from ...core.errors import DataError
 from ...frameworks import decoding
-from ...frameworks.base import Columns, Evidence, Framework, Settings, match
+from ...frameworks.base import Columns, Evidence, Framework, match
 from ...frameworks.meaning import CLASSIFYING, Form, Meaning, form_of_values
 from ...frameworks.seeding import seeded
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
 from ..data import intake, labels
 from ..data.survey import Survey
@@ -37,7 +38,7 @@ class Trial:
 
     def __init__(self, local: Framework, settings: Settings, survey: Survey, *, patient: bool) -> None:
         self._local, self._settings, self._survey, self._patient = local, settings, survey, patient
-        self._size = max(3, min(5, settings["batch_size"]))
+        self._size = max(3, min(5, settings.batch_size))
         self._rows: list[pa.Array] = []
         self._flat = False  # the first output is one list of scores for each row
 
@@ -64,7 +65,7 @@ class Trial:
         """`compare` is called while the copy is still as it was built."""
         with seeded(0), self._local.trying():
             self._take(sample)
-            if self._settings["decode_fn"] is None:
+            if self._settings.decode_fn is None:
                 trace = self._local.trace(self.batch()[: len(self._signature.of("feature"))])
                 self._local.follow(
                     lengths.of_features(self._signature, self.batch(), trace, self._survey, self._settings)
@@ -92,7 +93,7 @@ class Trial:
             except DataError as error:
                 raise NoGoodRows(error) from None
         features = rows[: len(signature.of("feature"))]
-        if decode_fn is not None and self._settings["on_bad_rows"] == "skip":
+        if decode_fn is not None and self._settings.on_bad_rows == "skip":
             if not (readable := intake.decodable(decode_fn, features, _CHECKED_ROWS)).any():
                 decoding.decode(decode_fn, [array.to_pylist() for array in features])  # which says why
             rows = intake.keep(rows, readable)
@@ -105,27 +106,27 @@ class Trial:
         """A model that only its own step can call, such as a GAN, trains all the same."""
         settings, rows = self._settings, np.arange(self._size) % len(self._rows[0])
         columns = intake.batch_of(self._signature, self._rows, rows)
-        needed = settings["task"] or metrics.wanted(settings["metrics"], settings["monitor"])
+        needed = settings.task or metrics.wanted(settings.metrics, settings.monitor)
         try:
             outputs = self._local.predict(columns)
             name, output = next(iter(outputs.items()))
             width = output.reshape(self._size, -1).shape[1]
         except Exception as error:
-            if isinstance(error, DataError) or needed or isinstance(settings["output_col"], list) or not self._patient:
+            if isinstance(error, DataError) or needed or isinstance(settings.output_col, list) or not self._patient:
                 raise
             return False
-        if isinstance(settings["output_col"], list):
-            match(settings["output_col"], list(outputs), "output_col")
+        if isinstance(settings.output_col, list):
+            match(settings.output_col, list(outputs), "output_col")
         self._flat = width in (1, *output.shape[1:])
         listed = any(source.decoded for source in self._signature.of("label"))
         self._change(
-            output=name, meaning=Meaning(settings["task"], None, width, listed), inputs=self._local.inputs(columns)
+            output=name, meaning=Meaning(settings.task, None, width, listed), inputs=self._local.inputs(columns)
         )
         return True
 
     def _look_at_rows(self) -> None:
         """Finds out whether a row has one output, whatever its batch and however often it is asked for."""
-        decode_fn = self._settings["decode_fn"]
+        decode_fn = self._settings.decode_fn
         features = [array[:_CHECKED_ROWS] for array in self._rows[: len(self._signature.of("feature"))]]
         groups = list(intake.alike(self._signature, features, decode_fn, skip=False))
         if decode_fn is not None:
@@ -140,9 +141,9 @@ class Trial:
             self._change(mixes_rows=np.array_equal(alone, again) and not close(alone, among))
 
     def _read_forms(self) -> None:
-        settings, columns, declared = self._settings, self.batch(), self._settings["output_form"]
+        settings, columns, declared = self._settings, self.batch(), self._settings.output_form
         form = self._local.form(columns, training=False)
-        matters = settings["task"] != "regression" or settings["loss_fn"] is not None
+        matters = settings.task != "regression" or settings.loss_fn is not None
         training = self._local.form(columns, training=True) if matters else form
         shown = declared or form or form_of_values(self._output(columns))
         self._mean(form=shown)
@@ -151,7 +152,7 @@ class Trial:
     def _check_texts(self) -> None:
         if (texts := labels.texts_of_output(self._signature)) is None:
             return
-        if not self._flat and (self._signature.meaning.width or self._settings["step_fn"] is None):
+        if not self._flat and (self._signature.meaning.width or self._settings.step_fn is None):
             raise DataError(
                 f'column "{texts.name}" holds text, which as a label names a class, but the model does not give one '
                 "score for each class: turn the text into an array of token ids first"
@@ -160,8 +161,8 @@ class Trial:
 
     def _try_loss(self) -> None:
         settings, label = self._settings, labels.of_output(self._signature, self._survey.facts)
-        own_loss = settings["loss_fn"] is not None or settings["step_fn"] is not None
-        if settings["task"] and label and not own_loss:
+        own_loss = settings.loss_fn is not None or settings.step_fn is not None
+        if settings.task and label and not own_loss:
             labels.check(self._signature.meaning, label, None, task_loss=True)
         evidence = self._local.try_loss([self.batch(), self.batch(range(self._size - 1))], label)
         signature = self._signature.changed(ignored_label=evidence.ignored_label)
@@ -172,19 +173,19 @@ class Trial:
 
     def _heed(self, evidence: Evidence, label: labels.Label | None) -> None:
         settings, signature = self._settings, self._signature
-        meaning, task = signature.meaning, settings["task"] or evidence.task
-        if not settings["task"] and (
+        meaning, task = signature.meaning, settings.task or evidence.task
+        if not settings.task and (
             label is None or label.padded or not meaning.width or not (self._flat or task == "regression")
         ):
             task = None
         one_form = meaning.form == signature.training_form
-        shown = meaning.form is None or (evidence.form == "probabilities" and not settings["output_form"])
+        shown = meaning.form is None or (evidence.form == "probabilities" and not settings.output_form)
         if one_form and shown:
             self._mean(form=evidence.form)
             self._change(training_form=evidence.form)
-        exponent = (evidence.exponent and one_form) or settings["output_form"] == "logarithms"
+        exponent = (evidence.exponent and one_form) or settings.output_form == "logarithms"
         self._mean(task=task, exponent=task == "regression" and exponent)
-        if label and (settings["task"] or task in ("binary", "multilabel")):
+        if label and (settings.task or task in ("binary", "multilabel")):
             labels.check(self._signature.meaning, label, signature.ignored_label, task_loss=False)
 
     def _settle_forms(self) -> None:
@@ -195,11 +196,11 @@ class Trial:
             self._mean(form=form)
             self._change(training_form=signature.training_form or form)
         meaning = self._signature.meaning
-        if settings["task"] in CLASSIFYING and settings["loss_fn"] is None and self._signature.training_form is None:
+        if settings.task in CLASSIFYING and settings.loss_fn is None and self._signature.training_form is None:
             meaning = dataclasses.replace(meaning, form=None)
-        if settings["task"] in CLASSIFYING:
+        if settings.task in CLASSIFYING:
             meaning.check_form()
-        if settings["accumulate"] > 1:
+        if settings.accumulate > 1:
             parts = self.batch(range(2)), self.batch(range(2, 5))
             self._local.check_accumulation(self.batch(range(5)), parts)
 

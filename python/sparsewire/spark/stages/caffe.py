@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pyspark.sql import DataFrame, Row
 
 from ...core.errors import DataError
-from ...frameworks.base import Settings
 from ...frameworks.caffe import definition, rows, shapes, weights
 from ...frameworks.caffe.blueprint import TEST, TRAIN, Blueprint
 from ...frameworks.caffe.framework import Caffe
@@ -22,18 +21,14 @@ from ...frameworks.caffe.net import Net
 from ...frameworks.caffe.outputs import Outputs
 from ...frameworks.caffe.schema import CaffeError, Message
 from ...frameworks.caffe.wiring import Wiring
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
 from ..cluster import functions
 from ..data import columns
 from .estimator import TrainingEstimator
 from .model import FittedModel
-from .params import param
+from .params import CaffeParams
 
-#: The settings of the other estimators that a net and its solver take the place of, and what a fit needs them to be.
-_REPLACED = {
-    **dict.fromkeys(["model_fn", "loss_fn", "optimizer_fn", "step_fn", "eval_fn", "lr_schedule", "clip_grad_norm"]),
-    **{"weight_col": None, "warmup": 0.0, "accumulate": 1, "precision": "fp32"},
-}
 _MOST_EPOCHS = 1000
 
 
@@ -45,15 +40,15 @@ class CaffeModel(FittedModel):
     _WEIGHTS = "model.caffemodel"
     module: Net
 
-    def _settings(self) -> dict[str, Any]:
-        settings = super()._settings() | {columns.AS_STORED: True}
+    def _settings(self) -> Settings:
+        settings = replace(super()._settings(), as_stored=True)
         _check_outputs(settings, Outputs(self.module))
         return settings
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        if (settings := self._settings())["decode_fn"] is None:
+        if (settings := self._settings()).decode_fn is None:
             graph = self.module.graphs[TRAIN]
-            rows.inputs_for(columns.listed(settings["features_col"]), graph.features, graph.markers, "features_col")
+            rows.inputs_for(columns.listed(settings.features_col), graph.features, graph.markers, "features_col")
         return super()._transform(dataset)
 
     def _signature_for(self, dataset: DataFrame) -> Signature:
@@ -72,7 +67,7 @@ class CaffeModel(FittedModel):
         weights.load(self.module, path)
 
 
-class CaffeEstimator(TrainingEstimator[CaffeModel]):
+class CaffeEstimator(TrainingEstimator[CaffeModel], CaffeParams):
     """Trains the net of a Caffe solver on a DataFrame, which takes the place of the data layers.
 
     ::
@@ -81,52 +76,32 @@ class CaffeEstimator(TrainingEstimator[CaffeModel]):
         fitted.export("lenet.caffemodel")
 
     Each worker takes `max_iter` steps. `learning_rate`, `batch_size`, `epochs` and `seed` replace the files' own
-    values. The other `settings` are TorchEstimator's, but for those that the files decide: see docs/caffe.md.
+    values. The other settings are TorchEstimator's, but for those that the files decide: see docs/caffe.md.
     """
 
     __module__ = "sparsewire"
     _MODEL = CaffeModel
-    _REQUIRED = ("solver", "features_col", "on_bad_rows", "verbose", "shuffle")
 
-    solver = param("the solver's .prototxt file, on the driver")
-    input_shape = param("the shape of a row, or a dict of them by input, where the data layer does not say it")
-    vars().update(dict.fromkeys(_REPLACED))  # so they are not Params here
-
-    def __init__(
-        self,
-        *,
-        solver: str | os.PathLike[str] | None = None,
-        input_shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
-        batch_size: int | None = None,
-        epochs: int | None = None,
-        seed: int | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__()
-        self._adopt(CaffeEstimator.__init__, locals())
-        self.setParams(**settings)
-
-    def _complete(self, settings: Settings, dataset: DataFrame) -> dict[str, Any]:
-        path = Path(settings["solver"])
+    def _complete(self, settings: Settings, dataset: DataFrame) -> Settings:
+        """Until this has run, `batch_size`, `epochs` and `seed` are None where the files are to decide them."""
+        path = Path(str(settings.solver))
         spec, blueprint = definition.read_solver(path)
-        blueprint = shapes.with_input_shape(blueprint, settings["input_shape"])
+        blueprint = shapes.with_input_shape(blueprint, settings.input_shape)
         wiring = _checked_wiring(blueprint)
         _refuse_selections(blueprint)
-        found = {**_REPLACED, **settings, columns.AS_STORED: True}
-        found |= self._columns(found, wiring, dataset)
-        say = functools.partial(print, "sparsewire:", file=sys.stderr) if settings["verbose"] else lambda _: None
-        blueprint = _with_shapes(blueprint, found, wiring, dataset, say)
-        found["model_fn"] = functools.partial(Net, blueprint)
-        outputs = Outputs(net := functions.build(Caffe, found["model_fn"], 0))
+        settings = replace(settings, as_stored=True, **self._columns(wiring, dataset))
+        say = functools.partial(print, "sparsewire:", file=sys.stderr) if settings.verbose else lambda _: None
+        model_fn = functools.partial(Net, _with_shapes(blueprint, settings, wiring, dataset, say))
+        outputs = Outputs(net := functions.build(Caffe, model_fn, 0))
+        settings = replace(settings, model_fn=model_fn, batch_size=settings.batch_size or _batch_size(net, TRAIN))
         if not (outputs.predicts or self.isSet("prediction_col")):
-            found["prediction_col"] = None
-        _check_outputs(found, outputs)
-        found["batch_size"] = settings["batch_size"] or _batch_size(net, TRAIN)
-        if settings["init_from"] is None and spec.weights:
-            found["init_from"] = definition.weights_named_in(spec, path)
-        return found | _training(settings, spec, path)
+            settings = replace(settings, prediction_col=None)
+        _check_outputs(settings, outputs)
+        if settings.init_from is None and spec.weights:
+            settings = replace(settings, init_from=definition.weights_named_in(spec, path))
+        return _with_solver(settings, spec, path)
 
-    def _columns(self, settings: Settings, wiring: Wiring, df: DataFrame) -> dict[str, Any]:
+    def _columns(self, wiring: Wiring, df: DataFrame) -> dict[str, Any]:
         """Unless they are set, columns that have the names of the net's inputs come before "features" and "label"."""
         found: dict[str, Any] = {}
         for setting, inputs in ("features_col", wiring.features), ("label_col", wiring.labels):
@@ -137,7 +112,7 @@ class CaffeEstimator(TrainingEstimator[CaffeModel]):
 
     def _fit(self, dataset: DataFrame) -> CaffeModel:
         model = super()._fit(dataset)
-        return model.setParams(batch_size=self._settings()["batch_size"] or _batch_size(model.module, TEST))
+        return model.setParams(batch_size=self._settings().batch_size or _batch_size(model.module, TEST))
 
 
 def _batch_size(net: Net, phase: str) -> int:
@@ -169,7 +144,7 @@ def _with_shapes(blueprint: Blueprint, settings: Settings, wiring: Wiring, df: D
     """Takes the shapes that the data layers leave open from the first row that can be read."""
     chosen = [column for _, column in (*columns.resolve_features(df, settings), *columns.resolve_labels(df, settings))]
     some = df.select([column.alias(f"c{i}") for i, column in enumerate(chosen)]).dropna().limit(16).collect()
-    while settings["on_bad_rows"] == "skip" and some[1:]:
+    while settings.on_bad_rows == "skip" and some[1:]:
         with contextlib.suppress(Exception):  # the last row raises whatever is no one row's fault
             return shapes.with_sample(blueprint, _sample(settings, wiring, some), say)
         some.pop(0)
@@ -178,16 +153,16 @@ def _with_shapes(blueprint: Blueprint, settings: Settings, wiring: Wiring, df: D
 
 def _sample(settings: Settings, wiring: Wiring, some: Sequence[Row]) -> dict[str, tuple[str, Any]]:
     """Returns, for each input, its column and the value of that in one row."""
-    features, labels = (columns.listed(settings[name]) for name in ("features_col", "label_col"))
+    features, labels = columns.listed(settings.features_col), columns.listed(settings.label_col)
     inputs = rows.inputs_for(labels, wiring.labels, (), "label_col")
-    if settings["decode_fn"] is None:
+    if settings.decode_fn is None:
         inputs = rows.inputs_for(features, wiring.features, wiring.markers, "features_col") + inputs
     if not some:
         raise DataError(f"there are no rows of {features + labels} to train on: there are none, or all hold nulls")
     values = [_typical([row[i] for row in some]) for i in range(len(some[0]))]
     names = [*features, *labels]
-    if settings["decode_fn"] is not None:
-        made = rows.decode([[value] for value in values[: len(features)]], settings["decode_fn"], wiring)
+    if settings.decode_fn is not None:
+        made = rows.decode([[value] for value in values[: len(features)]], settings.decode_fn, wiring)
         inputs, names = [*made, *inputs], [features[0]] * len(made) + labels
         values = [*(batch[0] for batch in made.values()), *values[len(features) :]]
     return dict(zip(inputs, zip(names, values, strict=True), strict=True))
@@ -200,23 +175,24 @@ def _typical(values: Sequence[Any]) -> Any:
     return value.asDict() if isinstance(value, Row) else value
 
 
-def _training(settings: Settings, spec: Message, path: Path) -> dict[str, Any]:
-    found = {
-        "solver_spec": spec.changed(base_lr=settings["learning_rate"] or spec.base_lr),
-        "learning_rate": None,
-        "accumulate": spec.iter_size,
-        "seed": max(0, spec.random_seed) if settings["seed"] is None else settings["seed"],
-    }
-    if settings["epochs"] is not None:
-        return found
+def _with_solver(settings: Settings, spec: Message, path: Path) -> Settings:
+    settings = replace(
+        settings,
+        solver_spec=spec.changed(base_lr=settings.learning_rate or spec.base_lr),
+        learning_rate=None,
+        accumulate=spec.iter_size,
+        seed=max(0, spec.random_seed) if settings.seed is None else settings.seed,
+    )
+    if settings.epochs is not None:
+        return settings
     if not spec.max_iter:
         raise CaffeError(f"{path} needs a max_iter above 0, unless epochs is set")
     epochs = min(_MOST_EPOCHS, -(-spec.max_iter // (spec.test_interval or spec.max_iter)))
-    return found | {"steps": spec.max_iter, "epochs": epochs}
+    return replace(settings, steps=spec.max_iter, epochs=epochs)
 
 
 def _check_outputs(settings: Settings, outputs: Outputs) -> None:
-    wanted = settings["output_col"]
+    wanted = settings.output_col
     for name in columns.listed(wanted):
         if name not in (None, "output", *outputs.names):
             fault = f'output_col has "{name}", which is not among the blobs that each row has, {outputs.names}'
@@ -224,5 +200,5 @@ def _check_outputs(settings: Settings, outputs: Outputs) -> None:
                 raise ValueError(fault)
             warnings.warn(f'{fault}, so that column gets the scores "{outputs.main}"', stacklevel=1)
     for name in "prediction_col", "task", "metrics":
-        if settings.get(name) and not outputs.predicts and settings["task"] != "regression":
+        if getattr(settings, name) and not outputs.predicts and settings.task != "regression":
             raise ValueError(f'{name} does not apply, since the scores "{outputs.main}" give no one class to a row')

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 from pyspark.ml import Estimator, Model
 from pyspark.sql import DataFrame
 
-from ...frameworks.base import Settings
+from ...frameworks.settings import Settings
 from ..cluster.session import session_of
 from ..fit import numbering
-from ..fit.callbacks import Callback, Callbacks
+from ..fit.callbacks import Callbacks
 from ..fit.course import Fit, Start
 from . import predictions
 from .checks import check_monitor, check_together
@@ -37,94 +34,28 @@ class TrainingEstimator(Estimator[Fitted], TrainingParams, Persistent):
 
     _MODEL: ClassVar[type[FittedModel]]
 
-    def __init__(
-        self,
-        *,
-        model_fn: Callable[[], Any] | None = None,
-        task: str | None = None,
-        loss_fn: Callable[..., Any] | str | Sequence[Any] | Mapping[str, Any] | None = None,
-        optimizer_fn: Callable[..., Any] | None = None,
-        step_fn: Callable[..., Any] | None = None,
-        eval_fn: Callable[..., Any] | None = None,
-        decode_fn: Callable[..., Any] | None = None,
-        init_from: Any = None,
-        learning_rate: float | None = None,
-        lr_schedule: str | Callable[[float], float] | None = None,
-        warmup: float = 0.0,
-        clip_grad_norm: float | None = None,
-        accumulate: int = 1,
-        precision: str = "fp32",
-        features_col: str | Sequence[str] = "features",
-        label_col: str | Sequence[str] | None = "label",
-        weight_col: str | None = None,
-        output_col: str | Sequence[str | None] | None = "output",
-        prediction_col: str | None = "prediction",
-        probability_col: str | None = None,
-        raw_prediction_col: str | None = None,
-        output_form: str | None = None,
-        threshold: float | None = None,
-        validation: float | str | DataFrame | None = None,
-        metrics: Any = None,
-        monitor: str | None = None,
-        patience: int | None = None,
-        batch_size: int = 32,
-        epochs: int = 1,
-        num_workers: int | None = None,
-        seed: int = 0,
-        on_bad_rows: str = "error",
-        device: str | None = None,
-        verbose: bool = True,
-        callbacks: Sequence[Callback] | None = None,
-        shuffle: bool | str = "auto",
-        rule: str | None = None,
-        period: int | None = None,
-        density: float | None = None,
-        bandwidth: str | None = None,
-        staleness: int | None = None,
-        balance: str | None = None,
-        shards: int | None = None,
-        shards_on: str = "driver",
-        servers: Sequence[str] | None = None,
-        timeout: float | None = None,
-        lease: float | None = None,
-        checkpoint_dir: str | os.PathLike[str] | None = None,
-        checkpoint_seconds: float | None = None,
-        host: str | None = None,
-        port: int | tuple[int, int] | range | None = None,
-    ) -> None:
-        super().__init__()
-        self._adopt(TrainingEstimator.__init__, locals())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for name, parameter in inspect.signature(TrainingEstimator.__init__).parameters.items():
-            if name not in state and self.hasParam(name):
-                self._defaultParamMap[self.getParam(name)] = parameter.default
-
     def _complete(self, settings: Settings, dataset: DataFrame) -> Settings:
-        """Adds what the user has not set here, but in files. A fit with "steps" has each worker take so many."""
+        """Adds what the user has not set here, but in files."""
         return settings
 
     def _fit(self, dataset: DataFrame) -> Fitted:
-        settings, framework = {"steps": None, **self._complete(self._settings(), dataset)}, self._MODEL._FRAMEWORK
+        settings, framework = self._complete(self._settings(), dataset), self._MODEL._FRAMEWORK
         check_together(settings)
         fit = Fit(framework, dataset, settings)
         check_monitor(settings, own_figures=fit.own_figures)
-        callbacks = Callbacks(settings["callbacks"] or [])
+        callbacks = Callbacks(settings.callbacks or [])
         with tempfile.TemporaryDirectory() as scratch:
-            start = (
-                None if settings["init_from"] is None else self._start(settings["init_from"], dataset, Path(scratch))
-            )
-            callbacks.tell("on_start", {k: v for k, v in settings.items() if isinstance(v, (str, int, float))})
+            start = None if settings.init_from is None else self._start(settings.init_from, dataset, Path(scratch))
+            callbacks.tell("on_start", {k: v for k, v in vars(settings).items() if isinstance(v, (str, int, float))})
             try:
                 summary = fit.run(start, functools.partial(predictions.check_before_training, settings), callbacks)
             except BaseException as error:
                 callbacks.tell("on_failure", error)
                 raise
         model = self._MODEL(fit.model, summary, fit.signature)
-        model._numbering, model._parcel, model._decode_fn = fit.numbering, fit.parcel, settings["decode_fn"]
+        model._numbering, model._parcel, model._decode_fn = fit.numbering, fit.parcel, settings.decode_fn
         model._resetUid(self.uid)  # as Spark's own models do, so that this estimator's Params apply to it
-        model.setParams(**{name: value for name, value in settings.items() if hasattr(self._MODEL, name)})
+        model.setParams(**{param.name: getattr(settings, param.name) for param in model.params})
         callbacks.tell("on_end", model)
         return cast(Fitted, model)
 

@@ -16,8 +16,9 @@ from pyspark.sql import functions as F
 
 from ...core.errors import DataError
 from ...frameworks import decoding, ids
-from ...frameworks.base import Framework, Settings, Source
+from ...frameworks.base import Framework, Source
 from ...frameworks.meaning import Meaning, sums_to_one
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
 from ..cluster import shipping
 from ..cluster.parcels import Parcel
@@ -120,8 +121,8 @@ class _Predictor:
     """Computes the added columns in a task. A bad row that is skipped gets nulls."""
 
     def __init__(self, local: Framework, settings: Settings, names: Sequence[str]) -> None:
-        self._local, self._settings, self._decode_fn = local, settings, settings["decode_fn"]
-        self._skip, self._types = settings["on_bad_rows"] == "skip", _types(settings, local.signature.meaning)
+        self._local, self._settings, self._decode_fn = local, settings, settings.decode_fn
+        self._skip, self._types = settings.on_bad_rows == "skip", _types(settings, local.signature.meaning)
         sources = [dataclasses.replace(s, name=name) for s, name in zip(local.signature.sources, names, strict=True)]
         self._intake = intake.Intake(local.signature, sources, skip=self._skip, trained=True)
         self._first = True
@@ -129,7 +130,7 @@ class _Predictor:
     def __call__(self, given: Sequence[pa.Array]) -> pa.StructArray:
         results: list[list[Any]] = [[None] * len(given[0]) for _ in self._types]
         features, places = self._intake(given)
-        size = self._settings["batch_size"]
+        size = self._settings.batch_size
         for group in intake.alike(self._local.signature, features, self._decode_fn, skip=self._skip):
             for batch in np.split(group, range(size, len(group), size)):
                 rows, found = self._decodable_part(features, batch)

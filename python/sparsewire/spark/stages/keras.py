@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import Any, cast
 
-from ...core.summary import Summary
 from ...frameworks.keras import weights
-from ...frameworks.keras.collate import IN_ORDER
 from ...frameworks.keras.framework import Keras
-from ...frameworks.signature import Signature
+from ...frameworks.settings import Settings
 from .estimator import TrainingEstimator
 from .model import FittedModel
+from .params import FunctionParams
 
 
 class KerasModel(FittedModel):
@@ -20,27 +20,23 @@ class KerasModel(FittedModel):
     __module__ = "sparsewire"  # a saved Pipeline finds its stages by this
     _FRAMEWORK = Keras
     _WEIGHTS = "model.keras"
-    _in_order = True  # as a model of an earlier release was trained
-
-    def __init__(self, module: Any, summary: Summary, signature: Signature) -> None:
-        super().__init__(module, summary, signature)
-        self._in_order = False
+    _in_order = False
 
     @property
     def model(self) -> Any:
         """The trained keras.Model: `module`, by Keras's word for it."""
         return self.module
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {IN_ORDER: self._in_order}
+    def _settings(self) -> Settings:
+        return dataclasses.replace(super()._settings(), inputs_in_order=self._in_order)
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {IN_ORDER: self._in_order}
+        return super()._state() | {"inputs_in_order": self._in_order}
 
     @classmethod
     def _restore(cls, settings: dict[str, Any], state: dict[str, Any], weights: Path | None) -> FittedModel:
         stage = cast(KerasModel, super()._restore(settings, state, weights))
-        stage._in_order = state.get(IN_ORDER, True)
+        stage._in_order = state.get("inputs_in_order", True)  # a stage without the entry was trained so
         return stage
 
     def _save_weights(self, path: Path) -> None:
@@ -50,7 +46,7 @@ class KerasModel(FittedModel):
         weights.load(self.module, path)
 
 
-class KerasEstimator(TrainingEstimator[KerasModel]):
+class KerasEstimator(TrainingEstimator[KerasModel], FunctionParams):
     """Trains the keras.Model that `model_fn` builds on a DataFrame, with Keras 3 on TensorFlow.
 
     ::

@@ -18,6 +18,7 @@ from ...core.errors import DataError
 from ...core.summary import Summary
 from ...frameworks.base import Framework
 from ...frameworks.meaning import CLASSIFYING, Meaning
+from ...frameworks.settings import Settings
 from ...frameworks.signature import Input, Padding, Signature, Source
 from ..cluster import functions, parcels
 from ..cluster.session import session_of
@@ -26,7 +27,7 @@ from ..data.columns import listed, quoted
 from ..data.labels import texts_of_output
 from ..fit.numbering import Numbering
 from . import inference, predictions
-from .params import StageParams
+from .params import ModelParams
 from .persistence import Persistent
 
 
@@ -35,7 +36,7 @@ def label_column(prediction: str) -> str:
     return "predictedLabel" if prediction == "prediction" else f"{prediction}Label"
 
 
-class FittedModel(Model, StageParams, Persistent):
+class FittedModel(Model, ModelParams, Persistent):
     """`transform` adds the model's output and a prediction. With ``on_bad_rows="skip"`` both are null for a bad row."""
 
     _FRAMEWORK: ClassVar[type[Framework]]
@@ -54,17 +55,14 @@ class FittedModel(Model, StageParams, Persistent):
         self._numbering: Numbering = {}
         self._decode_fn: Any = None  # the one that the signature speaks of
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_signature" not in state:
-            old = {name: state.pop(f"_{name}", None) for name in ("shapes", "meaning", "inputs", "paddings")}
-            state = {"labels": None, "_numbering": {}, "_decode_fn": None, "_signature": _from_format_1(**old)} | state
-        super().__setstate__(state)
+    def _settings(self) -> Settings:
+        return dataclasses.replace(super()._settings(), fitted=True)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         settings, signature = predictions.as_served(self._settings(), self._signature_for(dataset))
         if not inference.free_columns(dataset, settings):
             return dataset
-        if settings["decode_fn"] is not self._decode_fn:
+        if settings.decode_fn is not self._decode_fn:
             signature = signature.changed(decodes_alike=False, decodes_at_random=False, mixes_rows=False)
         if signature.decodes_at_random:
             raise DataError(inference.RANDOM_DECODING)
@@ -78,7 +76,7 @@ class FittedModel(Model, StageParams, Persistent):
         scored = inference.transform(
             framework, self._parcel, dataset, settings, signature, text=framework.takes_text(self.module)
         )
-        if not (self.labels and (prediction := settings["prediction_col"]) and signature.meaning.task in CLASSIFYING):
+        if not (self.labels and (prediction := settings.prediction_col) and signature.meaning.task in CLASSIFYING):
             return scored
         if (name := label_column(prediction)).lower() in map(str.lower, scored.columns):
             raise DataError(f'column "{name}" exists already: drop it, or set prediction_col to another name')
@@ -121,13 +119,13 @@ class FittedModel(Model, StageParams, Persistent):
         return self._signature.inputs
 
     def _outputs(self) -> list[Any]:
-        return listed(self._settings()["output_col"]) or ["output"]
+        return listed(self._settings().output_col) or ["output"]
 
     def _state(self) -> dict[str, Any]:
         return {
             "summary": dataclasses.asdict(self.summary),
             "signature": dataclasses.asdict(self._signature),
-            "own_decode_fn": self._settings()["decode_fn"] is self._decode_fn,
+            "own_decode_fn": self._settings().decode_fn is self._decode_fn,
             "labels": self.labels,
             "numbering": self._numbering,
         }

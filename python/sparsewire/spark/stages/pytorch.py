@@ -10,6 +10,7 @@ from ...frameworks.pytorch import weights
 from ...frameworks.pytorch.framework import Torch
 from .estimator import TrainingEstimator
 from .model import FittedModel
+from .params import FunctionParams
 
 
 class TorchModel(FittedModel):
@@ -27,7 +28,7 @@ class TorchModel(FittedModel):
         weights.load(self.module, path)
 
 
-class TorchEstimator(TrainingEstimator[TorchModel]):
+class TorchEstimator(TrainingEstimator[TorchModel], FunctionParams):
     """Trains the torch.nn.Module that `model_fn` builds on a DataFrame.
 
     ::

@@ -18,7 +18,7 @@ from .predictions import VECTORS, as_served, is_array
 def schema_after(stage: Any, df: DataFrame) -> T.StructType:
     """Raises DataError for a column that is missing or taken. An estimator judges by the labels' types."""
     settings = stage._settings()
-    fitted, task = isinstance(stage, FittedModel), settings["task"]
+    fitted, task = isinstance(stage, FittedModel), settings.task
     by_net = not fitted and stage.hasParam("solver")  # whose inputs may choose the columns
     if not by_net or stage.isSet("features_col"):
         columns.resolve_features(df, settings, text=True)
@@ -27,7 +27,7 @@ def schema_after(stage: Any, df: DataFrame) -> T.StructType:
         several, listed = is_array(settings, signature.meaning), signature.meaning.listed
         text = bool(stage.labels) and signature.meaning.task in CLASSIFYING
     else:
-        names = [] if by_net else columns.listed(settings["label_col"])
+        names = [] if by_net else columns.listed(settings.label_col)
         kinds = [field.dataType for field in df.schema if field.name.lower() in map(str.lower, names)]
         listed = any(isinstance(kind, (T.ArrayType, VectorUDT)) for kind in kinds)
         text = any("string" in kind.simpleString() for kind in kinds[:1])
@@ -37,7 +37,7 @@ def schema_after(stage: Any, df: DataFrame) -> T.StructType:
     types["output_col"] = T.ArrayType(T.FloatType())
     types["prediction_col"] = T.ArrayType(T.DoubleType()) if several else T.DoubleType()
     added = [T.StructField(name, types[setting]) for setting, name in free_columns(df, settings)]
-    if text and settings["prediction_col"]:
+    if text and settings.prediction_col:
         kind = T.ArrayType(T.StringType()) if listed else T.StringType()
-        added.append(T.StructField(label_column(settings["prediction_col"]), kind))
+        added.append(T.StructField(label_column(settings.prediction_col), kind))
     return T.StructType([*df.schema, *added])

@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from ...base import Columns, Settings
+from ...base import Columns
 from ...figures import Figures
 from ...learner import Feed
+from ...settings import Settings
 from .gradients import Gradients
 from .optimizing import Rates
 from .patches import Patches
@@ -33,7 +34,7 @@ class Fitting:
         self, trainer: Any, validation: Validation, steps: Steps, feed: Feed, settings: Settings, patches: Patches
     ) -> None:
         self._trainer, self._validation, self._steps, self._feed = trainer, validation, steps, feed
-        self._module, self._patches, self._accumulate = validation.module, patches, settings["accumulate"]
+        self._module, self._patches, self._accumulate = validation.module, patches, settings.accumulate
         self._loop, self._batches = trainer.fit_loop, trainer.fit_loop.epoch_loop.batch_progress
         self._rates = Rates(self._module, settings, patches)
         self._gradients = Gradients(trainer, self._module, steps, self._accumulate, patches)

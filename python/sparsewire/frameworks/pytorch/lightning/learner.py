@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from ...base import Columns, Settings
+from ...base import Columns
 from ...figures import Figures
 from ...learner import Feed, Learner
+from ...settings import Settings
 from .. import modes
 from ..adapter import uncompiled
 from ..collate import Collator
@@ -26,16 +27,16 @@ _COMPILED = ("forward", "training_step", "validation_step", "test_step", "predic
 
 
 def trains_itself(settings: Settings, module: torch.nn.Module) -> bool:
-    own = settings["loss_fn"] is None and settings["step_fn"] is None
+    own = settings.loss_fn is None and settings.step_fn is None
     return own and library_of(module) is not None and defines(module, "training_step")
 
 
 def check(settings: Settings, module: Any) -> None:
     if module.automatic_optimization:
         return
-    if settings["clip_grad_norm"] or settings["accumulate"] > 1:
+    if settings.clip_grad_norm or settings.accumulate > 1:
         raise ValueError("clip_grad_norm and accumulate do not apply to a LightningModule that optimizes manually")
-    if settings["validation"] is not None and settings["eval_fn"] is None and not defines(module, "validation_step"):
+    if settings.validation is not None and settings.eval_fn is None and not defines(module, "validation_step"):
         raise ValueError("validation needs a validation_step in the LightningModule, or eval_fn")
 
 
@@ -46,7 +47,7 @@ class LightningLearner(Learner):
         self._given, self._device, self._settings = module, collate.device, settings
         self._module: Any = uncompiled(module)
         self._steps = Steps(collate, labels, watch)
-        self._validation = Validation(self._module, self._steps, settings)
+        self._validation = Validation(self._module, self._steps, settings.eval_fn)
 
     def train(self, feed: Feed) -> None:
         if feed.finished():
@@ -59,8 +60,8 @@ class LightningLearner(Learner):
                 settings,
                 patches,
                 max_epochs=feed.epochs,
-                accumulate_grad_batches=settings["accumulate"],
-                gradient_clip_val=settings["clip_grad_norm"],
+                accumulate_grad_batches=settings.accumulate,
+                gradient_clip_val=settings.clip_grad_norm,
                 limit_val_batches=None if feed.validates else 0,
             )
             self._validation.attach(patches)
@@ -74,20 +75,20 @@ class LightningLearner(Learner):
 
     def try_step(self, columns: Columns) -> None:
         """Runs the training step without training, so that its loss can be watched. One that optimizes cannot be."""
-        self._validation = Validation(self._module, self._steps, {"eval_fn": None})
+        self._validation = Validation(self._module, self._steps)
         with Patches() as patches:
             if self._module.automatic_optimization:
                 patches.set(self._module, "validation_step", self._validation.by_training_step)
             self._validate([columns], Figures())
 
     def validate(self, batches: Iterable[Columns], figures: Figures) -> None:
-        if self._settings["eval_fn"] is not None:
+        if self._settings.eval_fn is not None:
             self._validation.by_eval_fn(batches, figures)
         else:
             self._validate(batches, figures)
 
     def _validate(self, batches: Iterable[Columns], figures: Figures) -> None:
-        module, epochs = self._module, self._settings["epochs"]
+        module, epochs = self._module, self._settings.epochs
         with Patches() as patches:
             trainer = make_trainer(module, self._device, self._settings, patches, max_epochs=epochs)
             trainer.fit_loop.epoch_progress.current.completed = epochs - 1  # as in the history's last validation

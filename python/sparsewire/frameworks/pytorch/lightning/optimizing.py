@@ -7,7 +7,8 @@ from typing import Any
 
 from torch.optim import Optimizer
 
-from ...base import Settings, parameters
+from ...base import parameters
+from ...settings import Settings
 from ..optimizers import groups, listed, make_optimizers
 from .patches import Patches
 from .trainer import defines
@@ -21,18 +22,18 @@ class Rates:
         self.factor = 1.0
         self._settings, self._patches, self._scale = settings, patches, 1.0
         self._changed: list[tuple[dict[str, Any], Any, Any]] = []  # a group, its own rate, and the one that it has now
-        self._own = settings["optimizer_fn"] is None and defines(module, "configure_optimizers")
+        self._own = settings.optimizer_fn is None and defines(module, "configure_optimizers")
         if not self._own:
             patches.set(module, "configure_optimizers", lambda: _estimators(module, settings))
 
     def attach(self, optimizers: list[Optimizer]) -> None:
         settings = self._settings
-        if self._own and (rate := settings["learning_rate"]) is not None:
+        if self._own and (rate := settings.learning_rate) is not None:
             peaks = [group.get("max_lr", group.get("initial_lr", group.get("lr"))) for group in groups(optimizers)]
             if not (peak := max(float(peak or 0) for peak in peaks)):
                 raise ValueError("learning_rate scales the rates from configure_optimizers, but none is above 0")
             self._scale = rate / peak
-        if self._scale != 1 or settings["warmup"] or settings["lr_schedule"] is not None:
+        if self._scale != 1 or settings.warmup or settings.lr_schedule is not None:
             for optimizer in optimizers:
                 self._patches.enter_context(optimizer.register_step_pre_hook(self._multiply))
                 self._patches.enter_context(optimizer.register_step_post_hook(self._restore))

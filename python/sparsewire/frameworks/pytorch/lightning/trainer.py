@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ...base import Settings
+from ...settings import Settings
 from ..adapter import uncompiled
 from .patches import Patches
 
@@ -47,7 +47,7 @@ def make_trainer(module: Any, device: torch.device, settings: Settings, patches:
         accelerator=device.type,
         devices=1 if device.type == "cpu" else [device.index or 0],
         plugins=[environment],
-        precision="bf16-mixed" if settings["precision"] == "bf16" else "32-true",
+        precision="bf16-mixed" if settings.precision == "bf16" else "32-true",
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...base import Columns, Settings, accepts
+from ...base import Columns, accepts
 from ...figures import Figures
 from ..learner import evaluate
 from ..terms import Terms, record
@@ -25,8 +25,8 @@ _JOINS: dict[str, Any] = {"sum": "sum", "max": "max", "min": "min"}
 class Validation:
     """Is the Trainer's `val_dataloader`."""
 
-    def __init__(self, module: Any, steps: Steps, settings: Settings) -> None:
-        self.module, self._steps, self._eval_fn = module, steps, settings["eval_fn"]
+    def __init__(self, module: Any, steps: Steps, eval_fn: Any = None) -> None:
+        self.module, self._steps, self._eval_fn = module, steps, eval_fn
         self._objects = MetricObjects(module)
         self._batches: Iterable[Columns] = ()
         self._figures = Figures()

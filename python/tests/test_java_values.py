@@ -1,8 +1,6 @@
-"""The Java stages' Params, and how their values reach Python. clusters/test_jvm.py runs whole jobs."""
+"""How the values of the Java stages' Params reach Python. clusters/test_jvm.py runs whole jobs."""
 
 import math
-
-import java_settings
 
 import sparsewire as sw
 from sparsewire.spark.jvm import values
@@ -15,8 +13,3 @@ def test_a_stage_hands_over_what_has_a_name_and_gets_the_same_back():
     assert java == {"lossFn": "math:dist", "lrSchedule": "cosine", "metrics": ["auc", "math:hypot"], "outputCol": None}
     assert [param.name for param in stage.params if stage.isSet(param)] == ["model_fn"]
     assert values.from_java(java | {"monitor": "max:auc"}) == settings | {"monitor": "max:auc"}
-
-
-def test_the_java_params_are_those_of_python():
-    for file, text in java_settings.files().items():
-        assert (java_settings.FOLDER / file).read_text() == text, "run python/tests/java_settings.py"
