@@ -15,7 +15,7 @@ import sparsewire as sw
 from sparsewire.frameworks.settings import Settings
 from sparsewire.spark.cluster.session import session_of
 from sparsewire.spark.data import selection
-from sparsewire.spark.fit import arranging
+from sparsewire.spark.fit import partitioning
 
 SETTINGS = Settings(features_col="id", num_workers=2, batch_size=1)
 
@@ -25,7 +25,7 @@ def arranged(df, **settings):
     settings = dataclasses.replace(SETTINGS, **settings)
     sources, rows = selection.select(df, settings, text=False)
     session, usual = session_of(df.sparkSession), {"period": 12, "density": 0.1}
-    with arranging.arranged(session, rows, sources, settings, usual, 4, print) as arrangement:
+    with partitioning.arranged(session, rows, sources, settings, usual, 4, print) as arrangement:
         yield arrangement
 
 

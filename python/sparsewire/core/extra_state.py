@@ -89,7 +89,7 @@ class ExtraState:
 
 @contextlib.contextmanager
 def undisturbed(model: Any) -> Iterator[None]:
-    """Puts back the extras that the block changes. An observer notes its inputs even in evaluation mode."""
+    """Puts back the extra state that the block changes. An observer notes its inputs even in evaluation mode."""
     adapter = adapt(model)
     buffers, states = {name: adapter.read_buffer(name) for name in adapter.unbounded}, adapter.extra_state()
     attributes = adapter.follow_attributes()

@@ -20,8 +20,8 @@ from ..pytorch import serving
 from ..pytorch.collate import Batch, Collator
 from ..pytorch.framework import Torch
 from ..pytorch.learner import TorchLearner
+from ..pytorch.loss_watch import Watch
 from ..pytorch.terms import Term, Terms
-from ..pytorch.watch import Watch
 from ..settings import Settings
 from ..signature import Signature
 from . import rows

@@ -58,7 +58,7 @@ class KerasAdapter(Adapter):
             return None
         if layer.embeddings.constraint is not None or optimizers.averaging(self._model):  # these move any row
             return None
-        from .rows import LookedUpRows  # it imports TensorFlow
+        from .touched_rows import LookedUpRows  # it imports TensorFlow
 
         return LookedUpRows(layer, self._views[i], start) if LookedUpRows.can_follow(layer) else None
 

@@ -20,7 +20,7 @@ from ..learner import Learner
 from ..meaning import Form
 from ..settings import Settings
 from ..signature import Signature
-from . import building, compiling, devices, forms, losses, serving, starting, statistics, vocabularies, weights
+from . import building, compiling, devices, forms, init_from, losses, serving, statistics, vocabularies, weights
 from .collate import Collator, embeddings, pair_inputs
 from .learner import KerasLearner
 
@@ -31,7 +31,7 @@ class Keras(Framework):
     EXPORTS = (".keras", ".onnx")
 
     build = staticmethod(building.build)
-    start_from = staticmethod(starting.start_from)
+    start_from = staticmethod(init_from.start_from)
     write_weights = staticmethod(weights.write_for_executors)
     statistics, set_statistics = staticmethod(statistics.read), staticmethod(statistics.write)
     export = staticmethod(serving.export)

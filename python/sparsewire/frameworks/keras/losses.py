@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras.src.losses.losses import LossFunctionWrapper
 
-from .. import asking
+from .. import loss_probe
 from ..base import Evidence, Facts
 from ..meaning import Form, Task
 from ..signature import Signature
@@ -76,4 +76,4 @@ def evidence(loss: Any, signature: Signature, output: Any, label: Any, facts: Fa
     def ask(made_up: Any, truth: Any) -> float:
         return float(np.mean(wrapped(truth.astype(np.float32), made_up.astype(np.float32))))
 
-    return asking.ask(ask, output.shape, label.shape, facts, signature.training_form)
+    return loss_probe.ask(ask, output.shape, label.shape, facts, signature.training_form)

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from ...core.tensors import LARGEST, Adapter, Attributes, Flat, Kind, Start, Tensor, starts_of, whole
-from . import changes, extra_state
+from . import changed_attributes, extra_state
 from .devices import fetch, send
-from .rows import GradientRows, rowwise_tables
+from .touched_rows import GradientRows, rowwise_tables
 
 _EXTRA_STATE = "_extra_state"  # its key in a state dict
 
@@ -148,13 +148,13 @@ class TorchAdapter(Adapter):
         self._owner(name)[0].set_extra_state(extra_state.loads(text))
 
     def attribute_shapes(self) -> dict[str, list[int]]:
-        return changes.shapes(self._module)
+        return changed_attributes.shapes(self._module)
 
     def follow_attributes(self) -> Attributes:
-        return changes.ChangedAttributes(self._module)
+        return changed_attributes.ChangedAttributes(self._module)
 
     def set_attributes(self, notes: Sequence[Mapping[str, str]], starts: Mapping[str, str]) -> None:
-        changes.apply(self._module, notes, starts)
+        changed_attributes.apply(self._module, notes, starts)
 
 
 def _whole(view: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

@@ -17,8 +17,8 @@ from ..signature import Signature
 from ..sparse import SparseRows, side_by_side
 from .adapter import uncompiled
 from .devices import send
+from .lookups import lookups_of
 from .sparse import SparseBatch
-from .tables import lookups_of
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from ..base import Evidence
-from .watch import STOCK, Call
+from .loss_watch import STOCK, Call
 
 
 def ignored_label(calls: Sequence[Call]) -> int | None:

@@ -27,6 +27,7 @@ from . import (
     evidence,
     forms,
     lightning,
+    loss_trial,
     losses,
     metrics,
     modes,
@@ -34,14 +35,13 @@ from . import (
     serving,
     statistics,
     tracing,
-    trial,
     weights,
 )
 from .adapter import uncompiled
 from .collate import Collator
 from .learner import TorchLearner
-from .tables import has_tables
-from .watch import Call, Watch, eager
+from .lookups import has_tables
+from .loss_watch import Call, Watch, eager
 
 
 class Torch(Framework):
@@ -208,7 +208,7 @@ class Torch(Framework):
         settings = self._settings
         if settings.loss_fn is not None:
             with self._mode(training=settings.step_fn is None), torch.enable_grad():
-                return trial.try_function(
+                return loss_trial.try_function(
                     self._loss, self.model, self.signature, list(map(self._collate, batches)), facts
                 )
         if settings.task is not None and settings.step_fn is None and not self._trains_itself():
@@ -228,11 +228,11 @@ class Torch(Framework):
         else:
             learner.validate(batches[:1], Figures())
         self.model.eval()
-        found, place = Evidence(), trial.first_label(self.signature, batch)
+        found, place = Evidence(), loss_trial.first_label(self.signature, batch)
         if output is not None and place is not None:
-            found = evidence.from_calls(calls, output, trial.label_at(batch, place))
+            found = evidence.from_calls(calls, output, loss_trial.label_at(batch, place))
         return dataclasses.replace(found, ignored_label=evidence.ignored_label(calls))
 
     def check_accumulation(self, whole: Columns, parts: Sequence[Columns]) -> None:
         if (objective := self._objective(Watch())) is not None:
-            trial.check_accumulation(objective, self.model, self._collate(whole), list(map(self._collate, parts)))
+            loss_trial.check_accumulation(objective, self.model, self._collate(whole), list(map(self._collate, parts)))

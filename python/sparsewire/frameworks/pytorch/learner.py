@@ -14,9 +14,9 @@ from ..learner import Learner
 from ..settings import Settings
 from . import modes, optimizers
 from .collate import Batch, Collator
+from .loss_watch import Watch, eager
 from .losses import Objective
 from .terms import Accumulation, Term, Terms, record
-from .watch import Watch, eager
 
 
 class TorchLearner(Learner):

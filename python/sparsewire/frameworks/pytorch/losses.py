@@ -20,8 +20,8 @@ from ..signature import Signature
 from . import outputs
 from .adapter import uncompiled
 from .collate import Batch
+from .loss_watch import STOCK, Watch, differ_in_ones, eager
 from .terms import Term, Terms, counted
-from .watch import STOCK, Watch, differ_in_ones, eager
 
 _IGNORED = -100  # the label that PyTorch's losses skip
 

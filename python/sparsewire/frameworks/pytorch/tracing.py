@@ -14,7 +14,7 @@ from ..base import parameters
 from ..signature import Signature
 from .adapter import uncompiled
 from .collate import Collator
-from .tables import only_pooled
+from .lookups import only_pooled
 
 MakeCollator = Callable[[Signature], Collator]
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 from ...frameworks.base import Source
-from . import dealing, likeness, selection
+from . import likeness, selection, shuffling
 from .census import Partition
 
 #: A partition has its share if its training rows are within this factor of the mean.
@@ -63,7 +63,7 @@ def arrange(
     elif not (why := _difference(partitions, sources)):
         return kept
     labels = [f"c{i}" for i, source in enumerate(sources) if source.role == "label"]
-    return Layout(dealing.deal(rows, partitions, labels, most), most, f"shuffling the rows, because {why}")
+    return Layout(shuffling.deal(rows, partitions, labels, most), most, f"shuffling the rows, because {why}")
 
 
 def _difference(partitions: Sequence[Partition], sources: Sequence[Source]) -> str | None:

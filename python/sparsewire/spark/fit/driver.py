@@ -20,7 +20,7 @@ from . import task
 from .callbacks import Callbacks
 from .progress import ProgressBar
 from .retries import MOST_LOSSES, Retries
-from .trainee import Counts
+from .task_model import Counts
 from .training import Plan
 
 _POLL_SECONDS = 0.25

@@ -17,8 +17,8 @@ from ...core.errors import DataError, SparsewireError, TransientError
 from ...frameworks.base import Source
 from ..cluster import resources
 from . import retries
-from .trainee import Counts, Trainee
-from .training import Plan, Trainer
+from .task_model import Counts, TaskModel
+from .training import Plan, train
 
 RESULT_SCHEMA = "result binary"
 
@@ -38,7 +38,7 @@ def run(plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
             raise retries.lost(context.partitionId(), error) from error
         try:
             with Agent() as agent:
-                reason = describe(error, f"worker {context.partitionId()}", plan.recipe.sources)
+                reason = describe(error, f"worker {context.partitionId()}", plan.spec.sources)
                 agent.call(messages.Abort(vars(plan.ticket), reason))
         except SparsewireError:
             raise error from None
@@ -47,10 +47,10 @@ def run(plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
 
 
 def _work(plan: Plan, batches: Iterable[pa.RecordBatch], context: TaskContext) -> Counts:
-    with closing(Trainee(plan.recipe, to_train=True)) as trainee:
-        trainee.read(_from_spark(batches))
-        Trainer(plan, context.partitionId(), trainee).run(context.taskAttemptId())
-        return trainee.counts()
+    with closing(TaskModel(plan.spec, to_train=True)) as model:
+        model.read(_from_spark(batches))
+        train(plan, context.partitionId(), model, context.taskAttemptId())
+        return model.counts()
 
 
 def _from_spark(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

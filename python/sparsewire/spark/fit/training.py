@@ -18,8 +18,8 @@ from ...frameworks.base import Columns
 from ...frameworks.figures import Figures
 from ...frameworks.learner import Step
 from . import metrics
-from .recipe import Recipe
-from .trainee import Trainee
+from .model_spec import ModelSpec
+from .task_model import TaskModel
 
 #: Each maps the share of training that is done to a factor on the learning rate.
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -34,7 +34,7 @@ class Plan:
     """All that a task is told. It holds no weights."""
 
     ticket: Ticket
-    recipe: Recipe
+    spec: ModelSpec
     wait_for: int
     #: The samples for each worker, in whole batches, where steps set the fit's length and epochs only divide it.
     samples: int | None = None
@@ -56,20 +56,16 @@ def split(columns: Columns, parts: int, least: int) -> list[Columns]:
     return [[column[rows * i // parts : rows * (i + 1) // parts] for column in columns] for i in range(parts)]
 
 
-class Trainer:
-    def __init__(self, plan: Plan, rank: int, trainee: Trainee) -> None:
-        self._plan, self._rank, self._trainee = plan, rank, trainee
-
-    def run(self, attempt: int) -> None:
-        plan, trainee, rows = self._plan, self._trainee, self._trainee.training.rows
-        wait_for = plan.wait_for if rows else 1  # without rows it joins only so that nobody waits for it
+def train(plan: Plan, rank: int, model: TaskModel, attempt: int) -> None:
+    rows = model.training.rows
+    wait_for = plan.wait_for if rows else 1  # without rows it joins only so that nobody waits for it
+    if rows:
+        with undisturbed(model.framework.model):  # joining puts the other buffers back
+            model.prepare()
+        model.learner.begin(model.settings.epochs * _batches(rows, plan.ticket.settings["batch_size"]))
+    with Worker(plan.ticket, model.framework.model, rank, attempt=attempt, wait_for=wait_for) as worker:
         if rows:
-            with undisturbed(trainee.framework.model):  # joining puts the other buffers back
-                trainee.prepare()
-            trainee.learner.begin(trainee.settings.epochs * _batches(rows, plan.ticket.settings["batch_size"]))
-        with Worker(plan.ticket, trainee.framework.model, self._rank, attempt=attempt, wait_for=wait_for) as worker:
-            if rows:
-                trainee.learner.train(WorkerFeed(plan, self._rank, trainee, worker))
+            model.learner.train(WorkerFeed(plan, rank, model, worker))
 
 
 def _batches(rows: int, size: int) -> int:
@@ -80,16 +76,16 @@ def _batches(rows: int, size: int) -> int:
 class WorkerFeed:
     """The `Feed` of a worker that has joined its job."""
 
-    def __init__(self, plan: Plan, rank: int, trainee: Trainee, worker: Worker) -> None:
-        self._plan, self._rank, self._trainee, self._worker = plan, rank, trainee, worker
-        self._settings = settings = trainee.settings
+    def __init__(self, plan: Plan, rank: int, model: TaskModel, worker: Worker) -> None:
+        self._plan, self._rank, self._model, self._worker = plan, rank, model, worker
+        self._settings = settings = model.settings
         self._batch_size: int = plan.ticket.settings["batch_size"]  # the rows of one step
         self._taken = 0  # the rows of the step that is under way
-        rows = trainee.training.rows
+        rows = model.training.rows
         self.epochs: int = settings.epochs
         self.steps_per_epoch = _batches(rows, self._batch_size)
         self.batches_per_epoch: int = min(self.steps_per_epoch * settings.accumulate, -(-rows // settings.batch_size))
-        self.validates = trainee.validation.rows > 0
+        self.validates = model.validation.rows > 0
         self._announce(rows)
         self._rewind()
 
@@ -105,13 +101,13 @@ class WorkerFeed:
 
     def _rewind(self) -> None:
         seed = self._settings.seed, self._rank
-        self._stream = self._trainee.stream(self._trainee.training, seed, self._worker.samples)
+        self._stream = self._model.stream(self._model.training, seed, self._worker.samples)
 
     def counts(self) -> tuple[int, int, int]:
         return self._worker.epochs, self._worker.steps, self._worker.epoch_steps
 
     def position(self) -> int:
-        rows = self._trainee.training.rows
+        rows = self._model.training.rows
         passes, rest = divmod(round(self._worker.progress * self.epochs * rows), rows)
         return passes * self.steps_per_epoch + min(rest // self._batch_size, self.steps_per_epoch - 1)
 
@@ -139,7 +135,7 @@ class WorkerFeed:
     def take(self) -> Step:
         settings, progress, whole = self._settings, self._worker.progress, self._plan.samples is not None
         left, size = self._rows_left(), self._worker.batch_size or self._batch_size
-        columns = self._trainee.batch(self._stream.take(size if whole else min(size, max(2, left)), whole=whole))
+        columns = self._model.batch(self._stream.take(size if whole else min(size, max(2, left)), whole=whole))
         self._taken = len(columns[0])
         parts = split(columns, settings.accumulate, min(2, settings.batch_size))  # BatchNorm needs two rows
         factor = rate_factor(settings.lr_schedule, settings.warmup, progress)
@@ -165,7 +161,7 @@ class WorkerFeed:
         self._worker._end_epoch(loss, count or 0.0, self._share(figures, own))
 
     def _validation_batches(self, figures: Figures) -> Iterator[Columns]:
-        for columns in self._trainee.validation_batches(figures):
+        for columns in self._model.validation_batches(figures):
             yield columns
             self._worker._pulse.note_progress()
 
@@ -180,5 +176,5 @@ class WorkerFeed:
             if means and monitor[0] not in (known := [*metrics.wanted(settings.metrics, settings.monitor), *means]):
                 raise ValueError(f'monitor is "{monitor[0]}", but validation gives only {known}')
         if notes := self._worker._share_scores(figures.to_bytes()):
-            report |= {"metrics": self._trainee.metrics(Figures.merged(notes)), "ranks": len(notes)}
+            report |= {"metrics": self._model.metrics(Figures.merged(notes)), "ranks": len(notes)}
         return report

@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame
 
 from ...frameworks.settings import Settings
 from ..cluster.session import session_of
-from ..fit import numbering
+from ..fit import reindexing
 from ..fit.callbacks import Callbacks
-from ..fit.course import Fit, Start
+from ..fit.fit import Fit, Start
 from . import predictions
 from .checks import check_monitor, check_together
 from .model import FittedModel
@@ -65,7 +65,7 @@ class TrainingEstimator(Estimator[Fitted], TrainingParams, Persistent):
             every = getattr(source, "stages", [source])
             if len(stages := [stage for stage in every if isinstance(stage, self._MODEL)]) != 1:
                 raise ValueError(f"init_from must hold one {self._MODEL.__name__}, got a {type(source).__name__}")
-            return Start(stages[0].module, stages[0].labels or (), numbering.of_pipeline(every) | stages[0]._numbering)
+            return Start(stages[0].module, stages[0].labels or (), reindexing.of_pipeline(every) | stages[0]._numbering)
         if not isinstance(source, str):
             return Start(source)
         if Path(source).is_file() and Path(source).suffix in self._MODEL._FRAMEWORK.READS:

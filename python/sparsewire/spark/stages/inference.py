@@ -24,7 +24,7 @@ from ..cluster import shipping
 from ..cluster.parcels import Parcel
 from ..cluster.session import session_of
 from ..data import arrow_columns, columns, intake
-from ..fit.recipe import Recipe
+from ..fit.model_spec import ModelSpec
 from . import predictions
 from .checks import added_columns
 
@@ -50,8 +50,8 @@ def transform(
     """Adds the columns that the settings name."""
     added = free_columns(df, settings)
     found, inputs = zip(*columns.resolve_features(df, settings, text=text), strict=True)
-    recipe = Recipe.of(framework, settings, _for_columns(signature, found))
-    recipe = dataclasses.replace(recipe, weights=weights.address)
+    spec = ModelSpec.of(framework, settings, _for_columns(signature, found))
+    spec = dataclasses.replace(spec, weights=weights.address)
     package = shipping.prepare(session_of(df.sparkSession), framework.PACKAGES)
     names = {pa.float32(): "float", pa.float64(): "double"}
     kinds = [
@@ -64,7 +64,7 @@ def transform(
         scratch,
         ", ".join(f"c{i} {kind}" for i, kind in enumerate(kinds)),
         inputs,
-        functools.partial(_predict, recipe, [source.name for source in found]),
+        functools.partial(_predict, spec, [source.name for source in found]),
         functools.partial(package.task, "sparsewire_transform"),
         decoded=any(source.decoded for source in found),
     )
@@ -112,8 +112,8 @@ def _unpaired(source: Source) -> Source:
     return dataclasses.replace(source, padding=source.padding and dataclasses.replace(source.padding, follows=None))
 
 
-def _predict(recipe: Recipe, names: Sequence[str], batches: Iterable[Sequence[pa.Array]]) -> Iterator[pa.StructArray]:
-    predictor = _Predictor(*recipe.open(), names)
+def _predict(spec: ModelSpec, names: Sequence[str], batches: Iterable[Sequence[pa.Array]]) -> Iterator[pa.StructArray]:
+    predictor = _Predictor(*spec.open(), names)
     return map(predictor, batches)
 
 

@@ -25,7 +25,7 @@ from ..cluster.session import session_of
 from ..data import classes
 from ..data.columns import listed, quoted
 from ..data.labels import texts_of_output
-from ..fit.numbering import Numbering
+from ..fit.reindexing import Numbering
 from . import inference, predictions
 from .params import ModelParams
 from .persistence import Persistent

@@ -14,8 +14,8 @@ from ...settings import Settings
 from .. import modes
 from ..adapter import uncompiled
 from ..collate import Collator
+from ..loss_watch import Watch
 from ..losses import Labels
-from ..watch import Watch
 from .fitting import OUT_OF_MEMORY, Fitting
 from .patches import Patches
 from .steps import Steps

@@ -8,9 +8,9 @@ from typing import Any
 
 from ...base import Columns
 from ..collate import Batch, Collator
+from ..loss_watch import Watch, eager
 from ..losses import Labels
 from ..terms import Terms
-from ..watch import Watch, eager
 
 
 class Steps:

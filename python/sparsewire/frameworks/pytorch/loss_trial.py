@@ -12,16 +12,16 @@ from typing import Any
 import torch
 
 from ...core.errors import DataError
-from .. import asking
+from .. import loss_probe
 from ..base import Evidence, Facts, match
 from ..figures import Figures
 from ..seeding import seeded
 from ..signature import Signature
 from . import evidence, outputs
 from .collate import Batch
+from .loss_watch import Call, Watch, differ_in_ones
 from .losses import Loss, Objective
 from .terms import record
-from .watch import Call, Watch, differ_in_ones
 
 MakeLoss = Callable[[Signature, Watch], Loss]
 Shapes = Sequence[Sequence[int] | None]
@@ -70,7 +70,7 @@ def try_function(
                 return float(loss.of(output, dataclasses.replace(batch, label=labels, weight=weight)).detach())
 
         called = evidence.from_calls(calls, first, label)
-        found = asking.joined(called, asking.ask(ask, first.shape, label.shape, facts, signature.training_form))
+        found = loss_probe.joined(called, loss_probe.ask(ask, first.shape, label.shape, facts, signature.training_form))
     return dataclasses.replace(found, ignored_label=evidence.ignored_label(calls), given_as=shapes)
 
 

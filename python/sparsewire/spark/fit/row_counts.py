@@ -10,7 +10,7 @@ from ...core.errors import DataError
 from ...core.summary import Summary
 from ...frameworks.base import Source
 from ...frameworks.settings import Settings
-from .trainee import Counts
+from .task_model import Counts
 
 
 def no_rows(sources: Sequence[Source]) -> str:

@@ -17,9 +17,9 @@ from pyspark.sql import DataFrame
 
 from ...frameworks.figures import Figures
 from ...frameworks.seeding import seeded
-from .recipe import Recipe
+from .model_spec import ModelSpec
 from .scoring import Run
-from .trainee import Trainee
+from .task_model import TaskModel
 
 Statistics = Mapping[str, NDArray[Any]]
 #: Of training rows, over all tasks.
@@ -32,23 +32,23 @@ def changed(before: Statistics, after: Statistics) -> list[str]:
 
 
 def measure(
-    run: Run, rows: DataFrame, count: int, batch_size: int, recipe: Recipe, names: Collection[str]
+    run: Run, rows: DataFrame, count: int, batch_size: int, spec: ModelSpec, names: Collection[str]
 ) -> Statistics:
-    """`count` is the number of `rows`, and `recipe` has the weights."""
-    some = rows.sample(min(1.0, _BATCHES * batch_size / count), recipe.signature.seed)
-    state = Figures.merged(run(some, functools.partial(_measure, recipe, names))).state()
+    """`count` is the number of `rows`, and `spec` has the weights."""
+    some = rows.sample(min(1.0, _BATCHES * batch_size / count), spec.signature.seed)
+    state = Figures.merged(run(some, functools.partial(_measure, spec, names))).state()
     return {name: state[f"sum {name}"] / state[f"rows {name}"] for name in names if f"sum {name}" in state}
 
 
-def _measure(recipe: Recipe, names: Collection[str], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    with closing(Trainee(recipe, to_train=False)) as trainee, seeded(0):
-        trainee.read(batches)
-        figures, left = Figures(), trainee.training.rows
-        stream = trainee.stream(trainee.training, [0])
+def _measure(spec: ModelSpec, names: Collection[str], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    with closing(TaskModel(spec, to_train=False)) as model, seeded(0):
+        model.read(batches)
+        figures, left = Figures(), model.training.rows
+        stream = model.stream(model.training, [0])
         while left > 1:
-            columns = trainee.batch(stream.take(trainee.settings.batch_size))
+            columns = model.batch(stream.take(model.settings.batch_size))
             left -= (size := len(columns[0]))
-            for name, values in trainee.framework.batch_statistics(columns, names).items():
+            for name, values in model.framework.batch_statistics(columns, names).items():
                 figures.add_state(f"sum {name}", values * size)
                 figures.add_state(f"rows {name}", size)
         yield pa.RecordBatch.from_pydict({"result": [figures.to_bytes()]})

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 from ..ids import Lookup
-from .watch import eager
+from .loss_watch import eager
 
 #: Operations on each id by itself.
 _EACH_ALONE = ("long", "int", "to", "contiguous", "clamp", "clamp_max", "clamp_min", "mod", "remainder")

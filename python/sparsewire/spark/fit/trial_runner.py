@@ -19,8 +19,8 @@ from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
 from ..data import classes, survey
 from . import task
-from .outcome import no_rows
-from .recipe import Recipe
+from .model_spec import ModelSpec
+from .row_counts import no_rows
 from .trial import NoGoodRows, Trial
 
 #: Runs a function of record batches in a task, and returns the "result" of each row that it yields.
@@ -29,14 +29,14 @@ _FIRST_ROWS, _RANDOM_ROWS = 64, 1024
 
 
 def settle(
-    recipe: Recipe, model: Any, rows: DataFrame, settings: Settings, learnt: Sequence[str], in_task: InTask
+    spec: ModelSpec, model: Any, rows: DataFrame, settings: Settings, learnt: Sequence[str], in_task: InTask
 ) -> tuple[Signature, bool]:
     """Also returns whether `model_fn` builds the same constants each time. `learnt` are the classes so far."""
-    rows, skip = rows.select(rows.columns[: len(recipe.signature.sources)]), settings.on_bad_rows == "skip"
-    sources = classes.survey(recipe.signature.sources, rows, settings.task, learnt)
+    rows, skip = rows.select(rows.columns[: len(spec.signature.sources)]), settings.on_bad_rows == "skip"
+    sources = classes.survey(spec.signature.sources, rows, settings.task, learnt)
     if settings.task == "multilabel":
         sources = classes.with_listed_labels(sources, rows)
-    found = survey.survey(sources, rows, sequences=recipe.framework.takes_sequences(model), skip=skip)
+    found = survey.survey(sources, rows, sequences=spec.framework.takes_sequences(model), skip=skip)
     nothing = no_rows(sources)
     if not found.rows:
         raise DataError(f"{nothing}: the DataFrame is empty")
@@ -44,31 +44,29 @@ def settle(
         dataclasses.replace(source, whole=source.role == "label" and i in found.facts and found.facts[i].whole)
         for i, source in enumerate(found.sources)
     ]
-    recipe = dataclasses.replace(recipe, signature=recipe.signature.changed(sources=sources))
+    spec = dataclasses.replace(spec, signature=spec.signature.changed(sources=sources))
     try:
-        return _try(recipe, model, found, survey.sample(rows, _FIRST_ROWS, at_random=False), in_task)
+        return _try(spec, model, found, survey.sample(rows, _FIRST_ROWS, at_random=False), in_task)
     except NoGoodRows as error:
         if not skip:
             raise error.args[0] from None
     whole = rows.dropna()
     count = whole.limit(1).count()
     try:
-        return _try(
-            recipe, model, found, survey.sample(whole if count else rows, _RANDOM_ROWS, at_random=True), in_task
-        )
+        return _try(spec, model, found, survey.sample(whole if count else rows, _RANDOM_ROWS, at_random=True), in_task)
     except NoGoodRows as error:
         tried = min(found.rows, _RANDOM_ROWS) if count else found.rows
         raise DataError(f"{nothing}: {tried} were bad, and none good. {str(error).partition(';')[0]}") from None
 
 
 def _try(
-    recipe: Recipe, model: Any, found: survey.Survey, sample: pa.RecordBatch, in_task: InTask
+    spec: ModelSpec, model: Any, found: survey.Survey, sample: pa.RecordBatch, in_task: InTask
 ) -> tuple[Signature, bool]:
-    settings = recipe.unpacked()
-    local = recipe.framework(settings, recipe.signature, None, "cpu")
+    settings = spec.unpacked()
+    local = spec.framework(settings, spec.signature, None, "cpu")
     alike = local.is_like(model)
     try:
-        if recipe.weights:
+        if spec.weights:
             _copy(model, local)
         trial = Trial(local, settings, found, patient=False)
         return trial.run(sample.columns, functools.partial(_compare, local, model)), alike
@@ -78,7 +76,7 @@ def _try(
         import traceback
 
         traceback.print_exc()
-        (answer,) = in_task(functools.partial(_try_in_task, recipe, found, sample))
+        (answer,) = in_task(functools.partial(_try_in_task, spec, found, sample))
     if isinstance(result := pickle.loads(answer), Exception):
         raise result
     return result, alike
@@ -103,16 +101,16 @@ def _compare(local: Framework, model: Any, trial: Trial) -> None:
 
 
 def _try_in_task(
-    recipe: Recipe, found: survey.Survey, sample: pa.RecordBatch, batches: Iterable[Any]
+    spec: ModelSpec, found: survey.Survey, sample: pa.RecordBatch, batches: Iterable[Any]
 ) -> Iterator[pa.RecordBatch]:
     for _ in batches:
         result: Any
         local = None
         try:
-            local, settings = recipe.open()
+            local, settings = spec.open()
             result = Trial(local, settings, found, patient=True).run(sample.columns)
         except (DataError, NoGoodRows) as error:
             result = error
         except Exception as error:
-            result = WorkerError(task.describe(error, "a trial of a few rows", (local or recipe).signature.sources))
+            result = WorkerError(task.describe(error, "a trial of a few rows", (local or spec).signature.sources))
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})

@@ -16,7 +16,7 @@ from ..data import intake, labels
 from ..data.batches import RowStream
 from ..data.cache import RowCache
 from . import metrics
-from .recipe import Recipe
+from .model_spec import ModelSpec
 
 _DECODED_ROWS = 32  # at a time, to find the bad ones
 
@@ -30,14 +30,14 @@ class Counts:
     skipped: int
 
 
-class Trainee:
+class TaskModel:
     """Call `read` and then `prepare`, and close it."""
 
-    def __init__(self, recipe: Recipe, *, to_train: bool) -> None:
+    def __init__(self, spec: ModelSpec, *, to_train: bool) -> None:
         # The model comes first, so that a missing package is named before a partition is read.
-        self.framework, self.settings = recipe.open(to_train=to_train)
-        self._recipe, self._signature = recipe, recipe.signature
-        self._metrics = metrics.prepared(self.settings, recipe.framework)
+        self.framework, self.settings = spec.open(to_train=to_train)
+        self._spec, self._signature = spec, spec.signature
+        self._metrics = metrics.prepared(self.settings, spec.framework)
         self._skipped = 0
         self._sample: Columns = []
         self.training, self.validation = RowCache(), RowCache()
@@ -48,7 +48,7 @@ class Trainee:
 
     def read(self, batches: Iterable[pa.RecordBatch]) -> None:
         skip, decode_fn = self.settings.on_bad_rows == "skip", self.framework.decoder()
-        take_in = intake.Intake(self._signature, self._recipe.sources, skip=skip)
+        take_in = intake.Intake(self._signature, self._spec.sources, skip=skip)
         for given in batches:
             arrays = take_in(given.columns)[0]
             if skip and decode_fn is not None:
@@ -58,7 +58,7 @@ class Trainee:
             self._skipped += given.num_rows - batch.num_rows
             if batch.num_rows and not self._sample:
                 self._sample = intake.batch_of(self._signature, arrays[: len(self._signature.sources)], [0, 0])
-            if self._recipe.mark:
+            if self._spec.mark:
                 held_out, batch = batch.columns[-1], batch.select(range(batch.num_columns - 1))
                 self.validation.append(batch.filter(held_out))
                 batch = batch.filter(pc.invert(held_out))

@@ -1,4 +1,4 @@
-"""The course of one fit, on the driver."""
+"""One fit from start to end, on the driver."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ from ..cluster.hosting import HostedJob
 from ..cluster.query import Query
 from ..cluster.session import session_of
 from ..data import partitions, selection
-from . import arranging, driver, ending, metrics, normalizing, numbering, resuming, scoring, settling
+from . import batch_norm, driver, final_model, metrics, partitioning, reindexing, resuming, scoring, trial_runner
 from .callbacks import Callbacks
-from .outcome import conclude
-from .recipe import Recipe
+from .model_spec import ModelSpec
 from .retries import MOST_LOSSES
-from .trainee import Counts
+from .row_counts import conclude
+from .task_model import Counts
 from .training import Plan
 
 
@@ -46,7 +46,7 @@ class Start:
     weights: Any
     #: The texts of the classes that it has learnt, which stay first.
     classes: Sequence[str] = ()
-    numbering: numbering.Numbering = field(default_factory=dict)
+    numbering: reindexing.Numbering = field(default_factory=dict)
 
 
 class Fit:
@@ -61,18 +61,18 @@ class Fit:
         self._hosted = (settings.shards or 1) if settings.shards_on == "executors" else 0
         self._seconds = self._check([], "")["timeout"]
         self._session.check_reach(settings)
-        recipe = Recipe.of(framework, settings, Signature([]))
+        spec = ModelSpec.of(framework, settings, Signature([]))
         #: Built from the pickle, as the workers do, so that a model which model_fn has captured is not changed.
-        self.model = functions.build(framework, recipe.unpacked().model_fn, settings.seed)
+        self.model = functions.build(framework, spec.unpacked().model_fn, settings.seed)
         framework.check(settings, self.model)
         self.own_figures = settings.validation is not None and framework.has_own_figures(settings, self.model)
-        self._settings, packed = settings, recipe.settings | functions.pack({"own_figures": self.own_figures})
+        self._settings, packed = settings, spec.settings | functions.pack({"own_figures": self.own_figures})
         self._metrics = metrics.prepared(settings, framework)
         sources, self._rows = selection.select(df, settings, text=framework.takes_text(self.model))
         mark = sources.pop() if sources[-1].role == "validation" else None
         signature = Signature(sources, settings.seed, df.sparkSession.conf.get("spark.sql.session.timeZone"))
-        self._recipe = Recipe(framework, packed, signature, mark)
-        self.numbering = numbering.of(df, sources)
+        self._spec = ModelSpec(framework, packed, signature, mark)
+        self.numbering = reindexing.of(df, sources)
         #: The weights that executors were sent last. Holding it spares `transform` from sending them again.
         self.parcel: parcels.Parcel | None = None
         self._shipped = self._lost_hosts = 0
@@ -80,7 +80,7 @@ class Fit:
 
     @property
     def signature(self) -> Signature:
-        return self._recipe.signature
+        return self._spec.signature
 
     def _check(self, layout: list[dict[str, Any]], tables: str) -> messages.Checked:
         with Agent() as agent:
@@ -89,7 +89,7 @@ class Fit:
     def _send_weights(self) -> None:
         self.parcel = parcels.send(self._session, functools.partial(self._framework.write_weights, self.model))
         self._shipped += self.parcel.size
-        self._recipe = replace(self._recipe, weights=self.parcel.address)
+        self._spec = replace(self._spec, weights=self.parcel.address)
 
     def run(self, start: Start | None, check: Callable[[Signature], None], callbacks: Callbacks) -> Summary:
         """Trains, and loads the result into `model`. Before that, `check` may refuse the signature."""
@@ -102,19 +102,19 @@ class Fit:
             adapter = adapt(self.model)  # also notes which buffers start infinite, before `start` overwrites them
             usual = self._check(adapter.layout, adapter.tables)
             arrangement = stack.enter_context(
-                arranging.arranged(session, self._rows, self._recipe.sources, settings, usual, slots, self._say)
+                partitioning.arranged(session, self._rows, self._spec.sources, settings, usual, slots, self._say)
             )
             layout = arrangement.layout
             self._job_settings = replace(self._job_settings, period=arrangement.period, density=arrangement.density)
             self._settle(arrangement.rows, start, check)
             if settings.checkpoint_dir:
-                self._identity = resuming.identity(settings, self._recipe.sources, arrangement.rows, self.model)
+                self._identity = resuming.identity(settings, self._spec.sources, arrangement.rows, self.model)
             elif self._hosted:  # a shard's state is lost with its executor
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
                 self._job_settings = replace(self._job_settings, checkpoint_dir=folder)
             wait_for = slots or max(1, session.slots() - self._hosted)
             summary, counts = self._train(package, layout, wait_for, callbacks)
-            summary, self.parcel = conclude(summary, counts, self._recipe.sources, settings), None
+            summary, self.parcel = conclude(summary, counts, self._spec.sources, settings), None
             if any(count.validation for count in counts):
                 summary = self._validated(summary, layout)
         return replace(summary, shipped_bytes=self._shipped, package_bytes=package.archive_bytes)
@@ -125,16 +125,16 @@ class Fit:
             self._run, "sparsewire_trial", self._seconds, rows.sparkSession.range(1, numPartitions=1)
         )
         # Rows of tables can be moved only once the signature says which ids reach them.
-        late = start is not None and numbering.differs(start.numbering, self.numbering)
+        late = start is not None and reindexing.differs(start.numbering, self.numbering)
         if start and not late:
             self._start_from(start, {})
         learnt = start.classes if start else ()
-        signature, alike = settling.settle(self._recipe, self.model, rows, self._settings, learnt, in_task)
-        self._recipe = replace(self._recipe, signature=signature)
+        signature, alike = trial_runner.settle(self._spec, self.model, rows, self._settings, learnt, in_task)
+        self._spec = replace(self._spec, signature=signature)
         metrics.check_task(self._metrics, signature.meaning.task)
         check(signature)
         if start and late:
-            self._start_from(start, numbering.moved(signature, start.numbering, self.numbering))
+            self._start_from(start, reindexing.moved(signature, start.numbering, self.numbering))
         elif not (start or alike):
             self._send_weights()
 
@@ -171,8 +171,8 @@ class Fit:
         with create(self.model, layout.workers, **vars(self._job_settings), _run=self._identity) as job:
             self._starts.append(job.resumed_steps)
             resuming.announce(job, settings, folder, self._say)
-            plan = Plan(job.ticket, self._recipe, wait_for, self._samples_each(job, layout.workers))
-            with ending.keeping_progress(job, settings.checkpoint_dir, folder):
+            plan = Plan(job.ticket, self._spec, wait_for, self._samples_each(job, layout.workers))
+            with final_model.keeping_progress(job, settings.checkpoint_dir, folder):
                 verbose = settings.verbose
                 found, shuffled = driver.run_workers(
                     session, package, layout.rows, job, plan, callbacks, verbose=verbose
@@ -181,19 +181,19 @@ class Fit:
             summary = replace(summary, shuffle_bytes=shuffled, restarts=summary.restarts + self._lost_hosts)
             resuming.warn_if_finished(job, summary, settings)
             before = self._framework.statistics(self.model)
-            ending.pull(job, self.model, summary, patience=(patience := settings.patience is not None))
-            names = normalizing.changed(before, self._framework.statistics(self.model))
+            final_model.pull(job, self.model, summary, patience=(patience := settings.patience is not None))
+            names = batch_norm.changed(before, self._framework.statistics(self.model))
             if names and layout.workers > 1 and self.signature.meaning.width:
                 self._normalize(names, layout, sum(counts.training for counts in found), summary.seconds)
             if settings.checkpoint_dir and summary.steps > job.resumed_steps:
-                ending.keep_result(job, self.model, summary, patience=patience)
+                final_model.keep_result(job, self.model, summary, patience=patience)
         return summary, found
 
     def _normalize(self, names: list[str], layout: partitions.Layout, rows: int, seconds: float) -> None:
         run = functools.partial(self._run, "sparsewire_statistics", self._seconds + seconds)
         self._send_weights()
         training, size = selection.for_training(layout.rows), self._settings.batch_size
-        self._framework.set_statistics(self.model, normalizing.measure(run, training, rows, size, self._recipe, names))
+        self._framework.set_statistics(self.model, batch_norm.measure(run, training, rows, size, self._spec, names))
 
     def _samples_each(self, job: Job, workers: int) -> int | None:
         """None if epochs set the length. 0 if a checkpoint has had all samples, however balancing shared them out."""
@@ -208,7 +208,7 @@ class Fit:
         run = functools.partial(self._run, "sparsewire_score", self._seconds + summary.seconds)
         try:
             self._send_weights()
-            figures, own = scoring.score(run, selection.for_validation(layout.rows), self._recipe)
+            figures, own = scoring.score(run, selection.for_validation(layout.rows), self._spec)
             found = metrics.reported(own | metrics.compute(figures, self._metrics, self.signature.meaning))
         except Exception as error:
             cause = str(error).partition("\n")[0]

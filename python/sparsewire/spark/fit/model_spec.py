@@ -16,7 +16,7 @@ _OWN = ("callbacks", "validation", "init_from")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelSpec:
     framework: type[Framework]
     settings: dict[str, bytes]
     signature: Signature
@@ -26,7 +26,7 @@ class Recipe:
     weights: Address | None = None
 
     @classmethod
-    def of(cls, framework: type[Framework], settings: Settings, signature: Signature) -> Recipe:
+    def of(cls, framework: type[Framework], settings: Settings, signature: Signature) -> ModelSpec:
         return cls(framework, functions.pack({k: v for k, v in vars(settings).items() if k not in _OWN}), signature)
 
     @property
