@@ -1,4 +1,4 @@
-"""Keeps the module paths of earlier releases importable, because pickles and saved stages hold them."""
+"""Keeps two module paths importable that the functions in a saved stage may hold."""
 
 from __future__ import annotations
 
@@ -8,19 +8,11 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-#: Each module that has defined a public class, or the package around one, and where that class is now.
+#: A function is saved with the paths of the classes that it names, such as Batch and DataError.
 MOVED = {
     "sparsewire._errors": ".core.errors",
-    "sparsewire._job": ".core.job",
-    "sparsewire._keras": ".frameworks.keras.callback",
-    "sparsewire._summary": ".core.summary",
-    "sparsewire._worker": ".core.worker",
-    "sparsewire.spark.callbacks": ".spark.fit.callbacks",
     "sparsewire.spark.pytorch": ".frameworks.pytorch",
     "sparsewire.spark.pytorch.collate": ".frameworks.pytorch.collate",
-    "sparsewire.spark.pytorch.stages": ".spark.stages.pytorch",
-    "sparsewire.spark.tfkeras": ".frameworks.keras",
-    "sparsewire.spark.tfkeras.stages": ".spark.stages.keras",
 }
 
 

@@ -2,8 +2,6 @@
 
 import json
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -28,19 +26,9 @@ def test_a_saved_pipeline_predicts(spark):
     assert accuracy(predictions) > 0.95
 
 
-def test_pickles_find_the_classes_that_have_moved():
-    things = pickle.loads((FIXTURES / "torch-names.pickle").read_bytes())
-    assert len(things["names"]) == 11
-    assert all(found is getattr(sw, name) for name, found in things["names"].items())
-    assert (things["summary"].steps, things["ticket"].token, things["batch"].size) == (7, "token", 1)
-    assert things["summary"] == sw.Summary(steps=7)
-    assert isinstance(things["error"], sw.DataError)
-
-
-def test_a_pickle_may_be_what_first_imports_the_package():
-    code = "import pickle, sys; print(pickle.loads(sys.argv[1].encode()).__module__)"
-    found = subprocess.check_output([sys.executable, "-c", code, "csparsewire._job\nTicket\n."], text=True, timeout=60)
-    assert found == "sparsewire.core.job\n"
+@pytest.mark.parametrize(("module", "name"), [("_errors", "DataError"), ("spark.pytorch.collate", "Batch")])
+def test_a_saved_function_finds_a_class_that_has_moved(module, name):
+    assert pickle.loads(f"csparsewire.{module}\n{name}\n.".encode()) is getattr(sw, name)
 
 
 def test_a_saved_model_predicts_classes_once_it_is_given_a_task_and_repeats_no_softmax(spark):

@@ -88,10 +88,6 @@ class Summary:
         history = [_with_metrics(**epoch) for epoch in status.get("history", [])]
         return cls._from_dict({**status, "passes": passes, "batch_sizes": sizes, "history": history})
 
-    def __setstate__(self, state: Mapping[str, Any]) -> None:
-        """A pickle of an earlier release lacks the newer fields."""
-        vars(self).update(vars(self._from_dict(state)))
-
 
 def _with_metrics(scores: Mapping[str, Any] | None = None, **epoch: Any) -> dict[str, Any]:
     return epoch | dict((scores or {}).get("metrics", {}))

@@ -21,7 +21,6 @@ from .learner import Learner
 from .meaning import Form, Task
 from .settings import Settings
 from .signature import Input as Input
-from .signature import Padding as Padding  # pickles of fitted stages look for these two here
 from .signature import Signature
 from .signature import Source as Source
 

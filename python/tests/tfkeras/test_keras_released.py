@@ -1,6 +1,5 @@
 """The Keras stages that release 912b959 saved open whole."""
 
-import pickle
 from pathlib import Path
 
 import pytest
@@ -18,8 +17,3 @@ def test_a_saved_stage_predicts(spark, kind):
     rows = fitted.transform(df).collect()
     assert sum(row.prediction == row.label for row in rows) > 0.95 * len(rows)
     assert list(rows[0].p) == pytest.approx(rows[0].output, abs=1e-6)
-
-
-def test_pickles_find_the_classes_that_have_moved():
-    names = pickle.loads((FIXTURES / "keras-names.pickle").read_bytes())
-    assert names == {name: getattr(sw, name) for name in ("KerasCallback", "KerasEstimator", "KerasModel")}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...frameworks.base import Padding
+from ...frameworks.signature import Padding
 from .rows import to_numpy
 
 

@@ -13,7 +13,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from ...frameworks.base import Facts, Padding, Source
+from ...frameworks.base import Facts
+from ...frameworks.signature import Padding, Source
 
 #: If so large a share of the rows has one length, the others are more likely to be damaged than to be meant.
 _USUAL = 0.9

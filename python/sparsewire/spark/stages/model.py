@@ -146,16 +146,12 @@ class FittedModel(Model, ModelParams, Persistent):
 
 
 def _read_signature(state: Mapping[str, Any]) -> Signature:
+    """Format 1 has a part of a signature, or only the shapes. Tasks find out the rest from their first rows."""
     if "signature" in state:
         return Signature.from_dict(state["signature"])
-    inputs = [Input(**given) for given in state.get("inputs", [])]
-    paddings = [given and Padding(**given) for given in state.get("paddings", [])]
-    return _from_format_1(state["shapes"], Meaning(**state.get("meaning", {})), inputs, paddings)
-
-
-def _from_format_1(shapes: Any, meaning: Meaning | None, inputs: Any, paddings: Any) -> Signature:
-    """It has a part of a signature, or only the shapes. Tasks find out the rest from their first rows."""
-    count = len(shapes or paddings or ())
+    shapes, paddings = state["shapes"], [given and Padding(**given) for given in state.get("paddings", [])]
+    count = len(shapes or paddings)
     pairs = zip(shapes or [None] * count, paddings or [None] * count, strict=True)
     sources = [Source("", "feature", shape=shape, padding=padding) for shape, padding in pairs]
-    return Signature(sources, meaning=meaning or Meaning(), inputs=inputs or (), settled=False)
+    inputs = [Input(**given) for given in state.get("inputs", [])]
+    return Signature(sources, meaning=Meaning(**state.get("meaning", {})), inputs=inputs or (), settled=False)
