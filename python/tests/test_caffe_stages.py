@@ -172,11 +172,30 @@ def test_a_caffe_on_spark_job_trains_on_its_own_dataframe(spark, tmp_path):
     assert np.mean(column(predictions, "prediction") == LABELS) > 0.95
 
 
-def test_a_selection_of_caffe_on_sparks_is_not_passed_over_in_silence(images, tmp_path):
-    settings = 'batch_size: 16 channels: 3 height: 8 width: 8 dataframe_column_select: "kind - 1 as label"'
-    net = layer("MemoryData", "", "data label", f"memory_data_param {{ {settings} }}") + BODY
-    with pytest.raises(ValueError, match=r"pass df.selectExpr\('kind - 1 as label'\)"):
-        estimator(tmp_path, net).fit(images)
+def selecting(*expressions, phase="TRAIN"):
+    """A net whose data layer has a dataframe_column_select in that phase."""
+    chosen = {phase: " ".join(f'dataframe_column_select: "{text}"' for text in expressions)}
+    block = "include {{ phase: {} }} memory_data_param {{ batch_size: 16 channels: 3 height: 8 width: 8 {} }}"
+    return "".join(layer("MemoryData", "", "data label", block.format(p, chosen.get(p, ""))) for p in ("TRAIN", "TEST"))
+
+
+@pytest.mark.parametrize("phase", ["TRAIN", "TEST"])
+@pytest.mark.parametrize(
+    ("expressions", "cause"),
+    [
+        (["kind - 1 as label"], r"pass df.selectExpr\('kind - 1 as label'\)"),
+        (["features", "kind"], r"picks \['features', 'kind'\], but the fit would read the column \"label\""),
+    ],
+)
+def test_a_selection_of_caffe_on_sparks_that_does_not_hold_is_refused(images, tmp_path, expressions, cause, phase):
+    with pytest.raises(ValueError, match=cause):
+        estimator(tmp_path, selecting(*expressions, phase=phase) + BODY).fit(images.withColumn("kind", images.label))
+
+
+def test_a_selection_of_the_columns_that_a_fit_reads_is_accepted(images, tmp_path):
+    df = images.selectExpr("features", "label as kind", "0 as label")
+    fitted = estimator(tmp_path, selecting("Features", "kind") + BODY, label_col="kind", learning_rate=0.003).fit(df)
+    assert np.mean(column(fitted.transform(df), "prediction") == LABELS) > 0.9
 
 
 def test_an_image_that_cannot_be_decoded_is_a_bad_row(spark, tmp_path):

@@ -88,8 +88,8 @@ class CaffeEstimator(TrainingEstimator[CaffeModel], CaffeParams):
         spec, blueprint = definition.read_solver(path)
         blueprint = shapes.with_input_shape(blueprint, settings.input_shape)
         wiring = _checked_wiring(blueprint)
-        _refuse_selections(blueprint)
         settings = replace(settings, as_stored=True, **self._columns(wiring, dataset))
+        _check_selections(blueprint, settings)
         say = functools.partial(print, "sparsewire:", file=sys.stderr) if settings.verbose else lambda _: None
         model_fn = functools.partial(Net, _with_shapes(blueprint, settings, wiring, dataset, say))
         outputs = Outputs(net := functions.build(Caffe, model_fn, 0))
@@ -130,14 +130,26 @@ def _checked_wiring(blueprint: Blueprint) -> Wiring:
     return train
 
 
-def _refuse_selections(blueprint: Blueprint) -> None:
-    """CaffeOnSpark applies these to the source that it reads, which the user has read here."""
-    for spec in blueprint.phases[TRAIN].layers:
-        if not all(map(str.isidentifier, selected := spec.memory_data_param.dataframe_column_select)):
-            raise CaffeError(
-                f'the dataframe_column_select of layer "{spec.name}" cannot be applied: '
-                f"pass df.selectExpr({', '.join(map(repr, selected))}), and remove it"
-            )
+def _check_selections(blueprint: Blueprint, settings: Settings) -> None:
+    """CaffeOnSpark applies these to the source that it reads, which the user has read here.
+
+    One that only picks columns holds already, if the fit reads no other.
+    """
+    read = [*columns.listed(settings.features_col), *columns.listed(settings.label_col)]
+    for phase in blueprint.phases.values():
+        selections = {spec.name: spec.memory_data_param.dataframe_column_select for spec in phase.layers}
+        picked = {name.lower() for selected in selections.values() for name in selected}
+        others = [name for name in read if name.partition(".")[0].lower() not in picked]
+        for layer, selected in selections.items():
+            fault = f'the dataframe_column_select of layer "{layer}"'
+            if not all(map(str.isidentifier, selected)):
+                listed = ", ".join(map(repr, selected))
+                raise CaffeError(f"{fault} cannot be applied: pass df.selectExpr({listed}), and remove it")
+            if selected and others:
+                raise CaffeError(
+                    f'{fault} picks {list(selected)}, but the fit would read the column "{others[0]}": '
+                    "set features_col and label_col to columns that it picks, or remove it"
+                )
 
 
 def _with_shapes(blueprint: Blueprint, settings: Settings, wiring: Wiring, df: DataFrame, say: Any) -> Blueprint:
