@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"time"
@@ -12,16 +13,13 @@ import (
 )
 
 // store is a job's part of the server's state folder.
-type store struct {
-	dir  checkpoint.Dir
-	best int // the file of the best epoch; see [checkpoint.State]
-}
+type store = checkpoint.Writer
 
 func (s *service) newStore(job string) *store {
 	if s.StateDir == "" {
 		return nil
 	}
-	return &store{dir: checkpoint.Dir{Path: filepath.Join(s.StateDir, job), Scratch: s.Scratch}}
+	return &store{Folder: checkpoint.Dir{Path: filepath.Join(s.StateDir, job), Scratch: s.Scratch}}
 }
 
 // write carries out a Store. Blocks are copied one at a time, so training goes on meanwhile.
@@ -29,16 +27,16 @@ func (j *job) write(order exchange.Store) error {
 	if j.store == nil {
 		return nil
 	}
-	if err := j.store.dir.Create(); err != nil {
+	if err := j.store.Folder.Create(); err != nil {
 		return err
 	}
-	state := checkpoint.State{State: order.State, TokenHash: j.token[:], Traffic: j.traffic()}
-	if !order.Values {
-		return checkpoint.SaveJournal(j.store.dir, state)
+	var values iter.Seq[[]float32]
+	if order.Values {
+		values = j.center.Blocks()
 	}
-	state.Best = j.store.best
-	err := checkpoint.SaveWithBest(j.store.dir, &state, j.center.Blocks(), checkpoint.Model{Values: order.Best, ExtraState: order.BestExtraState})
-	j.store.best = state.Best
+	j.store.Last.Sound = 0 // only a job's owner goes back to that one
+	state := checkpoint.State{State: order.State, TokenHash: j.token[:], Traffic: j.traffic()}
+	_, err := j.store.Write(state, values, checkpoint.Model{Values: order.Best, ExtraState: order.BestExtraState})
 	return err
 }
 
@@ -54,7 +52,7 @@ func (j *job) discard() {
 	if j.halt(); j.store == nil {
 		return
 	}
-	if err := os.RemoveAll(j.store.dir.Path); err != nil {
+	if err := os.RemoveAll(j.store.Folder.String()); err != nil {
 		j.log.Warn("cannot remove the job's state", "error", err)
 	}
 }
@@ -75,7 +73,7 @@ func (s *service) restoreJobs() error {
 }
 
 func (s *service) restoreJob(name string) error {
-	dir, warn := s.newStore(name).dir, func(err error) { s.Log.Warn("damaged checkpoint", "error", err) }
+	dir, warn := s.newStore(name).Folder, func(err error) { s.Log.Warn("damaged checkpoint", "error", err) }
 	c, err := checkpoint.Load(dir, warn)
 	if err != nil {
 		return err
@@ -96,7 +94,7 @@ func (s *service) restoreJob(name string) error {
 	}
 	j := s.newJob(c.Description, tokenHash(c.TokenHash))
 	stored := exchange.Stored{Values: c.Values, Best: best.Values, BestExtraState: best.ExtraState}
-	stored.Checkpoint, j.earlier, j.store.best = c.State.State, c.Traffic, c.Best
+	stored.Checkpoint, j.earlier, j.store.Last.Best = c.State.State, c.Traffic, c.Best
 	if journal != nil && journal.Serial > c.Serial {
 		stored.Journal, j.earlier = &journal.State, journal.Traffic
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"regexp"
 	"strings"
 
@@ -40,15 +39,11 @@ func newExport() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var gaps checkpoint.Gaps
-			if err := checkpoint.WriteFile(args[1], true, func(w io.Writer) (err error) {
-				gaps, err = checkpoint.ExportWhole(w, layout, model)
-				return err
-			}); err != nil {
-				return err
+			gaps, err := checkpoint.Export(args[1], layout, model)
+			if err == nil {
+				sayGaps(gaps, say)
 			}
-			sayGaps(gaps, say)
-			return nil
+			return err
 		},
 	}
 	cmd.Flags().StringSliceVar(&servers, "servers", nil, "the job's standing servers, as `HOST:PORT,...`")

@@ -27,7 +27,8 @@ func save(t testing.TB, dir string, x float32) {
 	progress := sparkjob.NewProgress(state.Settings)
 	progress.Record(0, sparkjob.Report{Steps: 5, Samples: 80, Loss: new(float32(0.5)), EpochEnd: &sparkjob.EpochEnd{}}, false, 2)
 	state.Progress = progress.Save()
-	if err := Save(Dir{Path: dir}, state, slices.Values([][]float32{{x, 2, 3}, {4, 5}})); err != nil {
+	w := Writer{Folder: Dir{Path: dir}}
+	if _, err := w.Write(state, slices.Values([][]float32{{x, 2, 3}, {4, 5}}), Model{}); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -102,7 +103,7 @@ func TestAnyDamageFallsBackWithAWarning(t *testing.T) {
 func TestAFailedWriteLeavesNothing(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "file")
 	write := func(text string, err error) error {
-		return WriteFile(name, true, func(w io.Writer) error {
+		return writeFile(name, true, func(w io.Writer) error {
 			_, writeErr := io.WriteString(w, text)
 			return errors.Join(writeErr, err)
 		})
@@ -143,13 +144,13 @@ func TestTheLastSoundCheckpointAndTheBestEpochAreKept(t *testing.T) {
 	dir := Dir{Path: t.TempDir()}
 	save(t, dir.Path, 1)
 	c, _ := Load(dir, nil)
-	state := c.State
+	state, w := c.State, Writer{dir, c.State}
 	for epoch := 1; epoch <= 6; epoch++ {
 		values, best := []float32{float32(epoch), 0, 0, 0, 0}, []float32(nil)
 		if state.Progress.Totals.Rising = epoch > 1; epoch <= 4 {
 			best, state.Progress.Totals.BestEpoch, state.Progress.BestKept = values, epoch, true
 		}
-		if err := SaveWithBest(dir, &state, slices.Values([][]float32{values}), Model{Values: best}); err != nil {
+		if _, err := w.Write(state, InOnePart(values), Model{Values: best}); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -24,8 +24,8 @@ type Folder interface {
 	Remove(name string) error
 }
 
-// ErrInUse reports a folder that has been claimed.
-var ErrInUse = errors.New("in use by another process")
+// errInUse reports a folder that has been claimed.
+var errInUse = errors.New("in use by another process")
 
 // Dir is a Folder on a local file system.
 type Dir struct {
@@ -63,7 +63,7 @@ func (d Dir) Open(name string) (io.ReadCloser, int64, error) {
 
 // Write implements Folder.
 func (d Dir) Write(name string, write func(io.Writer) error) error {
-	return WriteFile(filepath.Join(d.Path, name), !d.Scratch, write)
+	return writeFile(filepath.Join(d.Path, name), !d.Scratch, write)
 }
 
 // Remove implements Folder.
@@ -85,13 +85,13 @@ func Lock(path string, folder Folder) (io.Closer, error) {
 	}
 	// Any other error is a file system without locks, which is no reason to refuse it.
 	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, errors.Join(fmt.Errorf("%s is %w", folder, ErrInUse), file.Close())
+		return nil, errors.Join(fmt.Errorf("%s is %w", folder, errInUse), file.Close())
 	}
 	return file, nil
 }
 
-// WriteFile replaces a file all at once, or leaves it as it was.
-func WriteFile(name string, durable bool, write func(io.Writer) error) error {
+// writeFile replaces a file all at once, or leaves it as it was.
+func writeFile(name string, durable bool, write func(io.Writer) error) error {
 	draft := name + ".partial" // one left by a crash is overwritten by the next attempt
 	file, err := os.Create(draft)
 	if err != nil {

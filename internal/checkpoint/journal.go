@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-
-	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
 const journalName = "journal.json"
@@ -15,12 +13,6 @@ const journalName = "journal.json"
 type journal struct {
 	Format int   `json:"format"`
 	State  State `json:"state"`
-}
-
-// SaveJournal replaces the folder's journal: a state without values, and newer than the checkpoints'.
-func SaveJournal(folder Folder, state State) error {
-	state.Description = sparkjob.Description{Settings: state.Settings} // the checkpoints have the layout
-	return folder.Write(journalName, func(w io.Writer) error { return json.NewEncoder(w).Encode(journal{formatVersion, state}) })
 }
 
 // LoadJournal returns nil if there is none, and also warns if it is damaged. It fails if it cannot read it.

@@ -45,6 +45,13 @@ func (f faulty) Open(name string) (io.ReadCloser, int64, error) {
 
 func unwarned(t *testing.T) func(error) { return func(err error) { t.Error(err) } }
 
+func saveAsBest(dir Dir, c *Checkpoint) error {
+	w := Writer{dir, c.State}
+	_, err := w.Write(c.State, InOnePart(c.Values), Model{Values: c.Values})
+	c.State = w.Last
+	return err
+}
+
 // saveBests adds an epoch for each value, and each is the best so far.
 func saveBests(t *testing.T, dir Dir, values ...float32) *Checkpoint {
 	t.Helper()
@@ -53,7 +60,7 @@ func saveBests(t *testing.T, dir Dir, values ...float32) *Checkpoint {
 		p := &c.Progress
 		p.History = append(p.History, sparkjob.Epoch{Epoch: len(p.History) + 1, Seconds: float64(x)})
 		p.Totals.BestEpoch, p.BestKept, c.Values[0] = len(p.History), true, x
-		err = errors.Join(err, SaveWithBest(dir, &c.State, slices.Values([][]float32{c.Values}), Model{Values: c.Values}))
+		err = errors.Join(err, saveAsBest(dir, c))
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -65,7 +72,7 @@ func TestAFileThatCannotBeReadIsNeverPassedOver(t *testing.T) {
 	dir := Dir{Path: t.TempDir()}
 	save(t, dir.Path, 1)
 	state := saveBests(t, dir, 2, 3).State
-	if err := SaveJournal(dir, state); err != nil {
+	if _, err := (&Writer{dir, state}).Write(state, nil, Model{}); err != nil {
 		t.Fatal(err)
 	}
 	readers := map[string]func(Folder) (bool, error){
@@ -111,7 +118,7 @@ func TestOnlyAFileThatPassesItsCheckDisplacesAnOlderOne(t *testing.T) {
 			}
 		}
 		if number < 5 { // as a job does that has not noticed
-			if err := SaveWithBest(dir, &c.State, slices.Values([][]float32{c.Values}), Model{Values: c.Values}); err != nil {
+			if err := saveAsBest(dir, c); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -41,7 +40,7 @@ func (r Run) continues(s State) bool {
 
 // Place is the folder of one run.
 type Place struct {
-	Folder
+	Writer
 	// Lock must be closed once nothing more is written.
 	Lock io.Closer
 	// Start is what the run goes on from, or nil.
@@ -66,7 +65,7 @@ func Claim(tree Tree, run Run, warn func(error)) (Place, error) {
 	}
 	if found {
 		switch place, err := claim(tree, from, warn); {
-		case errors.Is(err, ErrInUse):
+		case errors.Is(err, errInUse):
 		case err != nil || place.Start != nil && run.continues(place.Start.State):
 			return place, err
 		default: // another job has had it meanwhile
@@ -90,11 +89,13 @@ func claim(tree Tree, name string, warn func(error)) (place Place, err error) {
 	if place.Folder, err = tree(name); err != nil {
 		return Place{}, err
 	}
-	if place.Lock, err = place.Claim(); err != nil {
+	if place.Lock, err = place.Folder.Claim(); err != nil {
 		return Place{}, err
 	}
 	if place.Start, err = Load(place.Folder, warn); err != nil && !errors.Is(err, ErrNone) {
 		return Place{}, errors.Join(err, place.Lock.Close())
+	} else if err == nil {
+		place.Last = place.Start.State
 	}
 	return place, nil
 }
@@ -107,7 +108,7 @@ func claimEmpty(tree Tree, own string, taken map[string]State) (Place, error) {
 			continue
 		}
 		switch place, err := claim(tree, name, func(error) {}); {
-		case errors.Is(err, ErrInUse):
+		case errors.Is(err, errInUse):
 		case err != nil || place.Start == nil:
 			return place, err
 		default:
@@ -131,8 +132,9 @@ func (p *Place) inherit(tree Tree, name string, run Run, warn func(error)) error
 	if err != nil {
 		return err
 	}
-	c.Run, c.Length, c.Sound, p.Start = run.ID, run.Length, 0, c
-	return SaveWithBest(p.Folder, &c.State, slices.Values([][]float32{c.Values}), best)
+	c.Run, c.Length, p.Start = run.ID, run.Length, c
+	_, err = p.Write(c.State, InOnePart(c.Values), best)
+	return err
 }
 
 // survey returns the newest state in the user's folder, and in each within it whose name has a prefix.

@@ -30,7 +30,7 @@ func (r runs) train(id string, length int64) (float32, Place) {
 	}
 	c.Values[0]++
 	c.Run, c.Length = id, length
-	if err := Save(place, c.State, slices.Values([][]float32{c.Values})); err != nil {
+	if _, err := place.Write(c.State, InOnePart(c.Values), Model{}); err != nil {
 		r.Fatal(err)
 	}
 	return c.Values[0], place
@@ -45,8 +45,8 @@ func TestARunGoesOnOnlyFromItselfOrAShorterOne(t *testing.T) {
 	}{{"", 0, 1}, {"a", 5, 2}, {"b", 5, 1}, {"a", 9, 3}, {"a", 5, 1}, {"b", 5, 2}, {"a", 5, 2}, {"c", 1, 1}} {
 		got, place := r.train(fit.id, fit.length)
 		latest, _, err := Latest(r.open)
-		if got != fit.want || err != nil || latest.String() != place.String() || place.Lock.Close() != nil {
-			t.Fatalf("fit %d has reached %g in %s, and the latest is %s: %v", i, got, place, latest, err)
+		if got != fit.want || err != nil || latest != place.Folder || place.Lock.Close() != nil {
+			t.Fatalf("fit %d has reached %g in %s, and the latest is %s: %v", i, got, place.Folder, latest, err)
 		}
 	}
 }
@@ -56,7 +56,7 @@ func TestRunsThatTrainAtOnceHaveFoldersOfTheirOwn(t *testing.T) {
 	for _, id := range []string{"a", "b", "a", "a"} {
 		x, place := r.train(id, 1)
 		t.Cleanup(func() { _ = place.Lock.Close() })
-		folders[place.String()], values = true, append(values, x)
+		folders[place.Folder.String()], values = true, append(values, x)
 	}
 	if len(folders) != 4 || !slices.Equal(values, []float32{1, 1, 2, 3}) {
 		t.Errorf("they have reached %v in %v", values, folders)

@@ -30,25 +30,11 @@ type entry struct {
 	Offsets [2]int `json:"data_offsets"`
 }
 
-// Export writes a model's flat vector as a plain safetensors file. The other tensors join the
-// layout's, or take the place of those with their names.
-func Export(w io.Writer, layout sparkjob.Layout, values []float32, others []Tensor, metadata map[string]string) error {
-	var kept sparkjob.Layout
-	var parts [][]float32
-	for _, t := range layout {
-		if !slices.ContainsFunc(others, func(other Tensor) bool { return other.Name == t.Name }) {
-			kept, parts = append(kept, t), append(parts, values[:t.Len()])
-		}
-		values = values[t.Len():]
-	}
-	return encode(w, contents{kept, slices.Values(parts), others, metadata, false})
-}
-
 // contents are those of a file.
 type contents struct {
 	layout   sparkjob.Layout
 	parts    iter.Seq[[]float32] // the layout's values
-	others   []Tensor
+	others   []tensor
 	metadata map[string]string
 	checksum bool
 }
@@ -84,7 +70,7 @@ func encode(w io.Writer, c contents) error {
 		return err
 	}
 	if len(header) > maxHeaderSize-8 {
-		return fmt.Errorf("the history and the module's extra state take %d MB, and a checkpoint has room for %d", len(header)>>20, maxHeaderSize>>20)
+		return fmt.Errorf("the tensors' names, the history and the module's extra state take %d MB, and a checkpoint has room for %d", len(header)>>20, maxHeaderSize>>20)
 	}
 	header = append(header, bytes.Repeat([]byte(" "), -len(header)&7)...) // aligns the values
 

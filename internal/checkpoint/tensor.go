@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 )
 
-// Tensor is an array that is written as it is.
-type Tensor struct {
+// tensor is an array that is written as it is.
+type tensor struct {
 	Name string
 	// Type is safetensors' name for it, such as "I64". Data is little-endian.
 	Type  string
@@ -24,7 +24,7 @@ var (
 )
 
 // valid reports whether its type is known, and its data fill its shape.
-func (t Tensor) valid() bool {
+func (t tensor) valid() bool {
 	size := typeSizes[t.Type]
 	for _, n := range t.Shape {
 		if n < 0 || n > 1<<30 || size > 1<<32 {
@@ -36,9 +36,9 @@ func (t Tensor) valid() bool {
 }
 
 // tensorIn reads a text of Python's pytorch/extra_state.py. If that holds anything else, the result is not valid.
-func tensorIn(name, text string) Tensor {
+func tensorIn(name, text string) tensor {
 	var kind, dtype, data string
-	t := Tensor{Name: name}
+	t := tensor{Name: name}
 	if json.Unmarshal([]byte(text), &[]any{&kind, &[]any{&dtype, &t.Shape, &data}}) == nil && kind == "tensor" {
 		t.Type, t.Data = typeNames[dtype], fromBase64(data)
 	}

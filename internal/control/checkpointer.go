@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,16 +28,18 @@ type checkpointer struct {
 	job   *agent.Job
 	stop  func()
 
-	mu     sync.Mutex
-	folder checkpoint.Folder // nil for no checkpoints
-	lock   io.Closer
-	last   checkpoint.State // of the newest checkpoint
+	mu sync.Mutex
+	// Its Folder is nil for no checkpoints.
+	checkpoint.Place
 }
 
 func warnOfDamage(err error) { slog.Warn("damaged checkpoint", "error", err) }
 
-// claim finds the run its folder within dir, and returns the checkpoint that it goes on from, or nil.
-func (k *checkpointer) claim(dir string) (*checkpoint.Checkpoint, error) {
+// claim finds a job without a folder its own within dir, unless that is empty.
+func (k *checkpointer) claim(dir string) error {
+	if k.Folder != nil || dir == "" {
+		return nil
+	}
 	tree := storage.Tree(dir, k.order.Job.Hadoop)
 	counted := func(name string) (checkpoint.Folder, error) {
 		folder, err := tree(name)
@@ -47,41 +47,36 @@ func (k *checkpointer) claim(dir string) (*checkpoint.Checkpoint, error) {
 	}
 	run := checkpoint.Run{Rows: k.order.Run.Rows, ID: k.order.Run.ID, Length: k.order.Run.Length, Layout: k.order.Layout}
 	place, err := checkpoint.Claim(counted, run, warnOfDamage)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		k.Place = place
 	}
-	k.folder, k.lock = place.Folder, place.Lock
-	return place.Start, nil
+	return err
 }
 
-// open claims the job's folder. If that has a checkpoint to start from, open writes it to values and last.
+// open claims the job's folder. If that has a checkpoint to start from, open writes it to values and Last.
 func (k *checkpointer) open(values []float32) (restored bool, _ error) {
 	dir := k.order.Job.CheckpointDir
-	if dir == "" {
-		return false, nil
-	}
-	c, err := k.claim(dir)
-	if c == nil {
+	if err := k.claim(dir); err != nil || k.Start == nil {
 		return false, err
 	}
-	if err := c.Layout.Match(k.order.Layout); err != nil {
+	if err := k.Start.Layout.Match(k.order.Layout); err != nil {
 		return false, fmt.Errorf("%s belongs to a job with another model: %w", dir, err)
 	}
-	if len(c.Values) != len(values) {
+	if len(k.Start.Values) != len(values) {
 		return false, fmt.Errorf("%s holds only one shard of a job", dir)
 	}
-	copy(values, c.Values)
-	k.last = c.State
-	_, err = k.last.LoadBest(k.folder, warnOfDamage) // only to learn whether it is whole
+	copy(values, k.Start.Values)
+	k.Last.ExtraState, k.Start = k.Start.ExtraState, nil // it is as large as the model
+	_, err := k.Last.LoadBest(k.Folder, warnOfDamage)    // only to learn whether it is whole
 	return true, err
 }
 
 // location returns that of the run's own folder, or "".
 func (k *checkpointer) location() string {
-	if k.folder == nil {
+	if k.Folder == nil {
 		return ""
 	}
-	return k.folder.String()
+	return k.Folder.String()
 }
 
 func (k *checkpointer) start(ctx context.Context, job *agent.Job) {
@@ -118,12 +113,12 @@ type result struct {
 func (k *checkpointer) save(ctx context.Context, dir string, returned result) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := k.adopt(dir); err != nil || k.folder == nil {
+	if err := k.claim(dir); err != nil || k.Folder == nil {
 		return err
 	}
 	// The progress is read first, so that it never claims more than the values hold.
 	progress, err := k.sound(ctx)
-	if err != nil || returned.values == nil && progress.Totals.Exchanges == k.last.Progress.Totals.Exchanges {
+	if err != nil || returned.values == nil && progress.Totals.Exchanges == k.Last.Progress.Totals.Exchanges {
 		return err
 	}
 	state := k.describe(progress)
@@ -136,7 +131,7 @@ func (k *checkpointer) save(ctx context.Context, dir string, returned result) er
 		copy(values, returned.values)
 	} else if state.Progress.BestKept {
 		if best.Values == nil { // the folder has that epoch, and its notes
-			if best, err = k.last.LoadBest(k.folder, warnOfDamage); err != nil {
+			if best, err = k.Last.LoadBest(k.Folder, warnOfDamage); err != nil {
 				return err
 			}
 		}
@@ -148,23 +143,13 @@ func (k *checkpointer) save(ctx context.Context, dir string, returned result) er
 	if _, err := k.sound(ctx); err != nil { // the values may have blown up meanwhile
 		return err
 	}
-	if err = checkpoint.SaveWithBest(k.folder, &state, slices.Values([][]float32{values}), best); state.Written != k.last.Written {
-		k.last = state // even if an old file could not be removed
-	}
-	return err
-}
-
-// adopt gives a job without a folder dir, unless that is empty.
-func (k *checkpointer) adopt(dir string) (err error) {
-	if k.folder == nil && dir != "" {
-		_, err = k.claim(dir)
-	}
+	_, err = k.Write(state, checkpoint.InOnePart(values), best)
 	return err
 }
 
 // describe returns the state of the next checkpoint, which holds the model in one piece.
 func (k *checkpointer) describe(progress sparkjob.Record) checkpoint.State {
-	ticket, state := k.job.Ticket(), k.last
+	ticket, state := k.job.Ticket(), k.Last
 	state.Description, state.Progress = sparkjob.Description{Job: ticket.Job, Settings: ticket.Settings, Layout: k.order.Layout}, progress
 	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone, state.Settings.Tables = 1, false, false, ""
 	if run := k.order.Run; run.ID != "" {
@@ -180,13 +165,13 @@ func (k *checkpointer) salvage(ctx context.Context, dir string) (string, error) 
 	defer k.mu.Unlock()
 	if progress, err := k.job.Progress(ctx); err == nil && !progress.Totals.BestRising {
 		if best := k.pullBest(ctx, &progress); best.Values != nil {
-			if err := k.adopt(dir); err != nil || k.folder == nil {
+			if err := k.claim(dir); err != nil || k.Folder == nil {
 				return "", err
 			}
-			return checkpoint.SaveBest(k.folder, k.describe(progress), best)
+			return k.Write(k.describe(progress), nil, best)
 		}
 	}
-	return k.last.SoundFile(k.folder), nil
+	return k.SoundFile(), nil
 }
 
 // sound returns the job's progress, unless it has diverged.
@@ -200,8 +185,8 @@ func (k *checkpointer) sound(ctx context.Context) (sparkjob.Record, error) {
 
 // keptEpoch returns the epoch whose values the folder holds as the best, or 0.
 func (k *checkpointer) keptEpoch() int {
-	if k.last.Progress.BestKept {
-		return k.last.Progress.Totals.BestEpoch
+	if k.Last.Progress.BestKept {
+		return k.Last.Progress.Totals.BestEpoch
 	}
 	return 0
 }
@@ -232,7 +217,7 @@ func (k *checkpointer) readBest(epoch int) (checkpoint.Model, error) {
 	if epoch == 0 || epoch != k.keptEpoch() {
 		return checkpoint.Model{}, nil
 	}
-	best, err := k.last.LoadBest(k.folder, warnOfDamage)
+	best, err := k.Last.LoadBest(k.Folder, warnOfDamage)
 	if k.keptEpoch() != epoch {
 		best.Values = nil
 	}
@@ -243,7 +228,7 @@ func (k *checkpointer) close() {
 	if k.stop != nil {
 		k.stop()
 	}
-	if k.lock != nil {
-		_ = k.lock.Close()
+	if k.Lock != nil {
+		_ = k.Lock.Close()
 	}
 }

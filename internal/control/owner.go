@@ -72,7 +72,7 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 	}
 	o.checkpointer = &checkpointer{order: c, moved: &o.moved}
 	restored, err := o.checkpointer.open(values)
-	start := o.checkpointer.last
+	start := o.checkpointer.Last
 	if err != nil {
 		return nil, settingError{fmt.Errorf("checkpoint_dir: %w", err)}
 	}

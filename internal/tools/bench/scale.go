@@ -83,10 +83,11 @@ func Large(ctx context.Context, parameters int, w io.Writer) error {
 	}
 	var state checkpoint.State
 	state.Description = sparkjob.Description{Job: "large", Settings: sparkjob.DefaultSettings(), Layout: l.layout}
-	if err := checkpoint.Save(checkpoint.Dir{Path: dir}, state, slices.Values([][]float32{pulled})); err != nil {
+	writer := checkpoint.Writer{Folder: checkpoint.Dir{Path: dir}}
+	if _, err := writer.Write(state, checkpoint.InOnePart(pulled), checkpoint.Model{}); err != nil {
 		return err
 	}
-	loaded, err := checkpoint.Load(checkpoint.Dir{Path: dir}, func(error) {})
+	loaded, err := checkpoint.Load(writer.Folder, func(error) {})
 	if err != nil {
 		return err
 	}
@@ -94,7 +95,7 @@ func Large(ctx context.Context, parameters int, w io.Writer) error {
 		return errors.New("the checkpoint does not hold the trained centre")
 	}
 	export := filepath.Join(dir, "export")
-	if err := checkpoint.WriteFile(export, true, func(w io.Writer) error { return checkpoint.Export(w, l.layout, loaded.Values, nil, nil) }); err != nil {
+	if _, err := checkpoint.Export(export, l.layout, checkpoint.Model{Values: loaded.Values}); err != nil {
 		return err
 	}
 	info, err := os.Stat(export)

@@ -47,11 +47,11 @@ type whole struct {
 	Gaps
 	owner   note
 	workers []note // oldest first
-	tensors []Tensor
+	tensors []tensor
 }
 
-// ExportWhole is [Export] for all that a job knows of its model.
-func ExportWhole(w io.Writer, layout sparkjob.Layout, model Model) (Gaps, error) {
+// Export writes all that a job knows of its model to a local file, as plain safetensors.
+func Export(file string, layout sparkjob.Layout, model Model) (Gaps, error) {
 	var all whole
 	for _, given := range model.ExtraState {
 		var n note
@@ -64,14 +64,20 @@ func ExportWhole(w io.Writer, layout sparkjob.Layout, model Model) (Gaps, error)
 			all.workers = append(all.workers, n)
 		}
 	}
+	var plain sparkjob.Layout // the tensors that are written as the values have them
+	var parts [][]float32
 	values := model.Values
 	for _, t := range layout {
+		added := len(all.tensors)
 		switch t.Kind {
 		case sparkjob.Frozen:
 			all.addUnbounded(t)
 		case sparkjob.Buffer:
 			all.addIntegers(t, values[:t.Len()])
 		case sparkjob.Weight:
+		}
+		if len(all.tensors) == added {
+			plain, parts = append(plain, t), append(parts, values[:t.Len()])
 		}
 		values = values[t.Len():]
 	}
@@ -81,7 +87,9 @@ func ExportWhole(w io.Writer, layout sparkjob.Layout, model Model) (Gaps, error)
 		text, _ := json.Marshal(texts) // strings cannot fail
 		metadata = map[string]string{extraStateKey: string(text)}
 	}
-	return all.Gaps, Export(w, layout, model.Values, all.tensors, metadata)
+	return all.Gaps, writeFile(file, true, func(w io.Writer) error {
+		return encode(w, contents{plain, slices.Values(parts), all.tensors, metadata, false})
+	})
 }
 
 // trained returns what each worker says of a name, and the first values if one of them says those.
@@ -104,7 +112,7 @@ func (w *whole) addUnbounded(t sparkjob.Tensor) {
 		w.Unchanged = append(w.Unchanged, t.Name)
 		return
 	}
-	read := func(text string) Tensor { return Tensor{t.Name, "F64", t.Shape, fromBase64(text)} }
+	read := func(text string) tensor { return tensor{t.Name, "F64", t.Shape, fromBase64(text)} }
 	// The notes of an earlier release do not say which way several workers' values are to be merged.
 	if merged := extremes(read, texts, start); merged.valid() && (start != "" || len(slices.Compact(texts)) == 1) {
 		w.tensors = append(w.tensors, merged)
@@ -115,16 +123,16 @@ func (w *whole) addUnbounded(t sparkjob.Tensor) {
 
 // extremes returns the last of the tensors, but the largest of them all where start is minus infinity, and
 // the least where it is infinity.
-func extremes(read func(string) Tensor, texts []string, start string) Tensor {
+func extremes(read func(string) tensor, texts []string, start string) tensor {
 	merged, first := read(texts[len(texts)-1]), read(start)
 	size := typeSizes[merged.Type]
-	at := func(t Tensor, i int) float64 {
+	at := func(t tensor, i int) float64 {
 		if size == 4 {
 			return float64(math.Float32frombits(binary.LittleEndian.Uint32(t.Data[i:])))
 		}
 		return math.Float64frombits(binary.LittleEndian.Uint64(t.Data[i:]))
 	}
-	like := func(t Tensor) bool { return t.valid() && t.Type == merged.Type && slices.Equal(t.Shape, merged.Shape) }
+	like := func(t tensor) bool { return t.valid() && t.Type == merged.Type && slices.Equal(t.Shape, merged.Shape) }
 	for _, text := range texts {
 		other := read(text)
 		if merged.Type != "F32" && merged.Type != "F64" || !like(merged) || !like(first) || !like(other) {
@@ -150,7 +158,7 @@ func (w *whole) addIntegers(t sparkjob.Tensor, center []float32) {
 		return
 	}
 	unsigned := kind == "u"
-	out, least, most := Tensor{t.Name, "I64", t.Shape, nil}, float64(math.MinInt64), math.Nextafter(math.MaxInt64, 0)
+	out, least, most := tensor{t.Name, "I64", t.Shape, nil}, float64(math.MinInt64), math.Nextafter(math.MaxInt64, 0)
 	if unsigned {
 		out.Type, least, most = "U64", 0, math.Nextafter(math.MaxUint64, 0)
 	}
@@ -206,7 +214,7 @@ func (w *whole) addAttributes() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(latest)) {
 		texts, start := w.trained(name)
-		t := extremes(func(text string) Tensor { return tensorIn(name, text) }, texts, start)
+		t := extremes(func(text string) tensor { return tensorIn(name, text) }, texts, start)
 		if shape, ok := w.owner.Outside[name]; ok && t.valid() && slices.Equal(shape, t.Shape) {
 			w.tensors, w.Outside = append(w.tensors, t), append(w.Outside, name)
 		} else {
