@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strconv"
@@ -19,9 +20,6 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// maxResultSize bounds a message from a server. A manifest lists every block.
-const maxResultSize = 128 << 20
-
 // Client is a connection to one server. Commands, tickets and bodies are sent as JSON.
 type Client struct {
 	conn   *grpc.ClientConn
@@ -33,6 +31,9 @@ type Client struct {
 // Dial prepares a connection to host:port, in clear text if config is nil. The
 // first call opens it, and fails at once with [Unavailable] if it is refused.
 func Dial(address, token string, config *tls.Config) (*Client, error) {
+	if len(token) > maxTokenLen {
+		return nil, Errorf(TooLarge, "the token has %d bytes; the limit is %d", len(token), maxTokenLen)
+	}
 	c := &Client{token: token}
 	security := insecure.NewCredentials()
 	if config != nil {
@@ -45,7 +46,7 @@ func Dial(address, token string, config *tls.Config) (*Client, error) {
 		grpc.WithStaticStreamWindowSize(windowSize),
 		grpc.WithStaticConnWindowSize(windowSize),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResultSize)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxDocumentSize)),
 		grpc.WithDisableRetry(),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: 2 * time.Second},
@@ -92,8 +93,10 @@ func (c *Client) Act(ctx context.Context, action string, body, result any) error
 		return fromStatus(err)
 	}
 	reply, err := in.Recv()
-	if err != nil || result == nil {
-		return fromStatus(err)
+	if err = fromStatus(err); Is(err, TooLarge) {
+		return fmt.Errorf("%s: %w", action, err)
+	} else if err != nil || result == nil {
+		return err
 	}
 	return Unmarshal(reply.Body, result)
 }
@@ -117,17 +120,13 @@ func (c *Client) List(ctx context.Context) (statuses []json.RawMessage, err erro
 
 // Put sends a command and the values in parts.
 func (c *Client) Put(ctx context.Context, command any, parts [][]float32) error {
-	descriptor, err := describe(command)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	both, err := c.flight.DoPut(c.withHeaders(ctx))
 	if err != nil {
 		return fromStatus(err)
 	}
-	err = both.Send(&flight.FlightData{FlightDescriptor: descriptor})
+	err = sendCommand(both, command)
 	values := newValueWriter(both)
 	for i := 0; err == nil && i < len(parts); i++ {
 		err = values.Write(parts[i])
@@ -161,21 +160,12 @@ func (c *Client) Get(ctx context.Context, ticket any, parts [][]float32) error {
 
 // Exchange opens a stream with a command. It lasts until ctx or the client ends.
 func (c *Client) Exchange(ctx context.Context, command any) (*Stream, error) {
-	descriptor, err := describe(command)
-	if err != nil {
-		return nil, err
-	}
 	both, err := c.flight.DoExchange(c.withHeaders(ctx))
 	if err != nil {
 		return nil, fromStatus(err)
 	}
-	if err := both.Send(&flight.FlightData{FlightDescriptor: descriptor}); err != nil && !errors.Is(err, io.EOF) {
+	if err := sendCommand(both, command); err != nil && !errors.Is(err, io.EOF) {
 		return nil, fromStatus(err)
 	}
 	return newStream(both, both), nil
-}
-
-func describe(command any) (*flight.FlightDescriptor, error) {
-	data, err := json.Marshal(command)
-	return &flight.FlightDescriptor{Type: flight.DescriptorCMD, Cmd: data}, err
 }

@@ -52,8 +52,17 @@ func fromStatus(err error) error {
 		return io.EOF
 	}
 	var e interface{ GRPCStatus() *status.Status }
-	if errors.As(err, &e) {
-		return &wireError{Kind(e.GRPCStatus().Code()), e.GRPCStatus().Message()}
+	if !errors.As(err, &e) {
+		return err
 	}
-	return err
+	// gRPC itself refuses a message that is too large, at either end, and gives the sizes only in words.
+	var size, limit int
+	if n, _ := fmt.Sscanf(e.GRPCStatus().Message(), "grpc: received message larger than max (%d vs. %d)", &size, &limit); n == 2 {
+		return tooLarge(size, limit)
+	}
+	return &wireError{Kind(e.GRPCStatus().Code()), e.GRPCStatus().Message()}
+}
+
+func tooLarge(size, limit int) error {
+	return Errorf(TooLarge, "a message of %d bytes is over Sparsewire's limit of %d MiB", size, limit>>20)
 }

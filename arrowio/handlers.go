@@ -2,14 +2,10 @@ package arrowio
 
 import (
 	"encoding/json"
-	"time"
 
 	"github.com/apache/arrow/go/v17/arrow/flight"
 	"github.com/apache/arrow/go/v17/arrow/memory"
 )
-
-// firstMessageTimeout is how long a caller may take to say what it wants.
-const firstMessageTimeout = 30 * time.Second
 
 // handlers translates Flight's calls for a Service.
 type handlers struct {
@@ -55,13 +51,9 @@ func (h *handlers) DoGet(ticket *flight.Ticket, out flight.FlightService_DoGetSe
 }
 
 func (h *handlers) DoPut(in flight.FlightService_DoPutServer) error {
-	first, err := firstMessage(in)
-	if err != nil {
-		return err
-	}
 	values := newValueReader(in)
-	values.guard.first = first
-	return h.service.Put(callOf(in.Context()), first.FlightDescriptor.Cmd, values)
+	command := func() ([]byte, error) { return values.guard.command(maxDocumentSize) }
+	return h.service.Put(callOf(in.Context()), command, values)
 }
 
 func (h *handlers) DoAction(action *flight.Action, out flight.FlightService_DoActionServer) error {
@@ -77,34 +69,10 @@ func (h *handlers) DoAction(action *flight.Action, out flight.FlightService_DoAc
 }
 
 func (h *handlers) DoExchange(both flight.FlightService_DoExchangeServer) error {
-	first, err := firstMessage(both)
+	stream := newStream(both, both)
+	command, err := stream.guard.command(maxMessageSize)
 	if err != nil {
 		return err
 	}
-	stream := newStream(both, both)
-	stream.guard.first = first
-	return h.service.Exchange(callOf(both.Context()), first.FlightDescriptor.Cmd, stream)
-}
-
-// firstMessage returns the message that opens a stream, which must hold a command.
-func firstMessage(in receiver) (*flight.FlightData, error) {
-	var first *flight.FlightData
-	done := make(chan error, 1)
-	go func() { // ends with the call, at the latest
-		var err error
-		first, err = in.Recv()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		if err != nil {
-			return nil, err
-		}
-	case <-time.After(firstMessageTimeout):
-		return nil, Errorf(Invalid, "no first message within %v", firstMessageTimeout)
-	}
-	if len(first.GetFlightDescriptor().GetCmd()) == 0 {
-		return nil, Errorf(Invalid, "the first message needs a descriptor with a JSON command")
-	}
-	return first, nil
+	return h.service.Exchange(callOf(both.Context()), command, stream)
 }

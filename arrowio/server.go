@@ -36,6 +36,7 @@ const (
 	// A server's is smaller: it is what each waiting worker can make the server hold.
 	windowSize, serverWindowSize = 8 << 20, 256 << 10
 	maxStreams                   = 64 // on one connection
+	maxTokenLen                  = 8 << 10
 )
 
 // Service is what a [Server] serves. Its errors should come from [Errorf].
@@ -44,8 +45,8 @@ type Service interface {
 	Authenticate(token string) error
 	// List returns the jobs that the caller may see.
 	List(call Call) ([]Listing, error)
-	// Put takes in a shard's values.
-	Put(call Call, command []byte, values *ValueReader) error
+	// Put takes in a shard's values. Its command may be large, so that is read only when it is asked for.
+	Put(call Call, command func() ([]byte, error), values *ValueReader) error
 	// Get sends a shard's values.
 	Get(call Call, ticket []byte, values *ValueWriter) error
 	// Act performs an action. Its result is sent as JSON.
@@ -69,9 +70,6 @@ type Call struct {
 	peer            meteredAddr
 }
 
-// Peer returns the caller's address.
-func (c Call) Peer() string { return c.peer.String() }
-
 // ChargeTo counts the call's connection on m, from its first byte.
 func (c Call) ChargeTo(m *Meter) { c.peer.conn.chargeTo(m) }
 
@@ -93,9 +91,9 @@ type Server struct {
 func NewServer(service Service, config *tls.Config, log *slog.Logger) *Server {
 	options := []grpc.ServerOption{
 		grpc.WaitForHandlers(true),
-		grpc.MaxRecvMsgSize(MaxMessageSize),
+		grpc.MaxRecvMsgSize(maxMessageSize),
 		grpc.MaxConcurrentStreams(maxStreams),
-		grpc.MaxHeaderListSize(16 << 10),
+		grpc.MaxHeaderListSize(2 * maxTokenLen),
 		grpc.ConnectionTimeout(pingTimeout),
 		grpc.StaticStreamWindowSize(serverWindowSize),
 		grpc.StaticConnWindowSize(serverWindowSize),

@@ -33,10 +33,12 @@ import (
 )
 
 const (
-	// MaxMessageSize bounds one gRPC message to a server.
-	MaxMessageSize = 4 << 20
-	// MaxHeaderSize bounds a packet's header.
-	MaxHeaderSize = 4 << 10
+	// maxMessageSize bounds one gRPC message to a server.
+	maxMessageSize = 4 << 20
+	// maxDocumentSize bounds one from a server, and the command of a DoPut. Both may list every tensor and every epoch.
+	maxDocumentSize = 128 << 20
+	// maxHeaderSize bounds a packet's header.
+	maxHeaderSize = 4 << 10
 
 	// batchSize is small because a server holds a few batches for each worker.
 	batchSize = 64 << 10
@@ -139,8 +141,8 @@ func (s *Stream) Receive(header any, limit int) (rows [][]byte, err error) {
 		if rows, err = batch.appendRows(rows); err != nil {
 			return nil, err
 		}
-		if len(metadata) > MaxHeaderSize {
-			return nil, Errorf(TooLarge, "a header of %d bytes is over the limit of %d", len(metadata), MaxHeaderSize)
+		if len(metadata) > maxHeaderSize {
+			return nil, Errorf(TooLarge, "a header of %d bytes is over the limit of %d", len(metadata), maxHeaderSize)
 		}
 		if len(metadata) > 0 {
 			return rows, Unmarshal(metadata, header)

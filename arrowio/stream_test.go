@@ -20,7 +20,7 @@ import (
 type tape []*flight.FlightData
 
 func (t *tape) Send(m *flight.FlightData) error {
-	*t = append(*t, &flight.FlightData{DataHeader: bytes.Clone(m.DataHeader), DataBody: bytes.Clone(m.DataBody), AppMetadata: m.AppMetadata})
+	*t = append(*t, &flight.FlightData{FlightDescriptor: m.FlightDescriptor, DataHeader: bytes.Clone(m.DataHeader), DataBody: bytes.Clone(m.DataBody), AppMetadata: m.AppMetadata})
 	return nil
 }
 

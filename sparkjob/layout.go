@@ -12,6 +12,8 @@ import (
 const (
 	MaxTensors = 20_000
 	MaxValues  = 1 << 36
+	// maxNameBytes is for all names together. A checkpoint's header holds each twice, in 100 MB.
+	maxNameBytes = 16 << 20
 )
 
 // Kind says how a tensor takes part in the exchange.
@@ -73,6 +75,13 @@ func (l Layout) Weights() int {
 func (l Layout) Validate() error {
 	if len(l) > MaxTensors {
 		return fmt.Errorf("the model has %d tensors; the limit is %d", len(l), MaxTensors)
+	}
+	names := 0
+	for _, t := range l {
+		names += len(t.Name)
+	}
+	if names > maxNameBytes {
+		return fmt.Errorf("the names of the model's tensors take %d bytes; the limit is %d MiB", names, maxNameBytes>>20)
 	}
 	seen := make(map[string]bool, len(l))
 	for _, t := range l {

@@ -21,8 +21,12 @@ func (s *service) List(call arrowio.Call) ([]arrowio.Listing, error) {
 	return listings, nil
 }
 
-func (s *service) Put(call arrowio.Call, command []byte, in *arrowio.ValueReader) (err error) {
+func (s *service) Put(call arrowio.Call, readCommand func() ([]byte, error), in *arrowio.ValueReader) (err error) {
 	if err := s.requireServerToken(call, "create"); err != nil {
+		return err
+	}
+	command, err := readCommand()
+	if err != nil {
 		return err
 	}
 	spec := sparkjob.Spec{Description: sparkjob.Description{Settings: sparkjob.DefaultSettings()}}
