@@ -1,4 +1,4 @@
-// Package sheet reads a table of text as spreadsheets, pandas and Spark save it, and tells what its cells mean.
+// Package sheet reads a table of text as spreadsheets, pandas, NumPy and Spark save it, and tells what its cells mean.
 // encoding/csv does the parsing.
 package sheet
 
@@ -20,12 +20,22 @@ const openingRows, openingBytes = 20, 1 << 20
 
 // Reader yields the rows of a table, without titles above it and without blank rows.
 type Reader struct {
-	csv *csv.Reader
-	// titles is set until the first row of a table that has several columns.
-	titles bool
+	lines
+	last       int
+	semicolons bool
 }
 
-// NewReader takes UTF-8, or what a byte order mark declares, with commas, semicolons, tabs or bars between cells.
+// line is a row, and the number of the line on which it starts.
+type line struct {
+	cells  []string
+	number int
+}
+
+type lines interface {
+	next() (line, error)
+}
+
+// NewReader takes UTF-8, or what a byte order mark declares, with commas, semicolons, tabs, bars or spaces between cells.
 func NewReader(in io.Reader) (*Reader, error) {
 	text := bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), openingBytes)
 	opening, err := text.Peek(openingBytes)
@@ -40,25 +50,54 @@ func NewReader(in io.Reader) (*Reader, error) {
 	if in = text; !bytes.Contains(opening, []byte("\n")) {
 		in, opening = returnsAsLineEnds{text}, bytes.ReplaceAll(opening, []byte("\r"), []byte("\n"))
 	}
-	// Commas come last, since they also mark decimals.
-	for _, separator := range "\t;|," {
-		if splitsMost(newReader(bytes.NewReader(opening), separator, false)) {
-			return newReader(in, separator, true), nil
+	sample := func() io.Reader { return bytes.NewReader(opening) }
+	for _, separator := range "\t;|" {
+		if splitsMost(newDelimited(sample(), separator, false)) {
+			return &Reader{lines: newDelimited(in, separator, true), semicolons: separator == ';'}, nil
 		}
 	}
-	return newReader(in, ',', false), nil
+	// Commas also mark decimals and spaces also lie within text, so those come last, and the one that finds more values wins.
+	commas := splitsMost(newDelimited(sample(), ',', false))
+	if spacesSplitMost(sample()) && (!commas || shareOfValues(newSpaced(sample())) > shareOfValues(newDelimited(sample(), ',', true))) {
+		return &Reader{lines: newSpaced(in)}, nil
+	}
+	return &Reader{lines: newDelimited(in, ',', commas)}, nil
 }
 
-func newReader(in io.Reader, separator rune, titles bool) *Reader {
+// delimited reads a table with a separator between its cells.
+type delimited struct {
+	csv *csv.Reader
+	// titles is set until the first row of a table that has several columns.
+	titles bool
+}
+
+func newDelimited(in io.Reader, separator rune, titles bool) *delimited {
 	r := csv.NewReader(in)
 	r.Comma, r.FieldsPerRecord, r.LazyQuotes, r.TrimLeadingSpace = separator, -1, true, separator != '\t'
-	return &Reader{r, titles}
+	return &delimited{r, titles}
 }
 
-func splitsMost(r *Reader) bool {
+func (d *delimited) next() (line, error) {
+	for {
+		row, err := d.csv.Read()
+		if err != nil {
+			return line{}, err
+		}
+		for i := range row {
+			row[i] = strings.TrimSpace(row[i])
+		}
+		if Filled(row) > 1 || Filled(row) == 1 && !d.titles {
+			number, _ := d.csv.FieldPos(0)
+			d.titles = false
+			return line{row, number}, nil
+		}
+	}
+}
+
+func splitsMost(r lines) bool {
 	seen, split := 0, 0
-	for row, err := r.Next(); err == nil && seen < openingRows; row, err = r.Next() {
-		if seen++; Filled(row) > 1 {
+	for l, err := r.next(); err == nil && seen < openingRows; l, err = r.next() {
+		if seen++; Filled(l.cells) > 1 {
 			split++
 		}
 	}
@@ -75,26 +114,16 @@ func (r returnsAsLineEnds) Read(p []byte) (int, error) {
 
 // Next returns the next row, with its cells trimmed, or io.EOF.
 func (r *Reader) Next() ([]string, error) {
-	for {
-		row, err := r.csv.Read()
-		for i := range row {
-			row[i] = strings.TrimSpace(row[i])
-		}
-		if err != nil || Filled(row) > 1 || Filled(row) == 1 && !r.titles {
-			r.titles = false
-			return row, err
-		}
-	}
+	l, err := r.next()
+	r.last = l.number
+	return l.cells, err
 }
 
 // Line returns the number of the line on which the last row starts.
-func (r *Reader) Line() int {
-	line, _ := r.csv.FieldPos(0)
-	return line
-}
+func (r *Reader) Line() int { return r.last }
 
 // Semicolons reports whether those separate the cells, as they do where decimals are marked by a comma.
-func (r *Reader) Semicolons() bool { return r.csv.Comma == ';' }
+func (r *Reader) Semicolons() bool { return r.semicolons }
 
 // Filled returns the length of a row without the empty cells at its end.
 func Filled(row []string) int {

@@ -11,21 +11,21 @@ import (
 	"unicode"
 )
 
-// Notation is one way to read a cell as a number. Dates become days.
-type Notation struct {
+// notation is one way to read a cell as a number. Dates become days.
+type notation struct {
 	// Name says what the cells are.
 	Name  string
 	parse func(string) (float64, bool)
 }
 
-// Point and Comma are numbers with that decimal mark. They may have groups of thousands, and a unit of % or a currency.
+// These are numbers with that decimal mark. They may have groups of thousands, and a unit of % or a currency.
 var (
-	Point = &Notation{"numbers", number(".", ",")}
-	Comma = &Notation{"numbers with a decimal comma", number(",", ".")}
+	withPoint = &notation{"numbers", number(".", ",")}
+	withComma = &notation{"numbers with a decimal comma", number(",", ".")}
 )
 
-var notations = []*Notation{
-	Point, Comma,
+var notations = []*notation{
+	withPoint, withComma,
 	{"true or false", func(cell string) (float64, bool) {
 		i := slices.Index([]string{"false", "true"}, strings.ToLower(cell))
 		return float64(i), i >= 0
@@ -83,7 +83,7 @@ func NoNumber(cell string) bool { return Missing(cell) || cell == "-" || cell ==
 
 // IsValue reports whether a cell is a number, a date or a truth value in any notation.
 func IsValue(cell string) bool {
-	return !NoNumber(cell) && slices.ContainsFunc(notations, func(n *Notation) bool {
+	return !NoNumber(cell) && slices.ContainsFunc(notations, func(n *notation) bool {
 		_, ok := n.parse(cell)
 		return ok
 	})
@@ -91,7 +91,7 @@ func IsValue(cell string) bool {
 
 // Reading is a column's values in one notation. A cell without one is NaN.
 type Reading struct {
-	*Notation
+	*notation
 	Values []float64
 }
 
@@ -110,7 +110,7 @@ func Read(cells []string) (all Readings) {
 
 // Numbers returns the readings that are neither dates nor truth values.
 func (all Readings) Numbers() Readings {
-	return slices.DeleteFunc(slices.Clone(all), func(r Reading) bool { return r.Notation != Point && r.Notation != Comma })
+	return slices.DeleteFunc(slices.Clone(all), func(r Reading) bool { return r.notation != withPoint && r.notation != withComma })
 }
 
 // FirstUnlike returns the first cell that no notation reads along with those before it.
@@ -122,7 +122,7 @@ func FirstUnlike(cells []string) (row int) {
 }
 
 // read stops at a cell that is in another notation.
-func (n *Notation) read(cells []string) (values []float64) {
+func (n *notation) read(cells []string) (values []float64) {
 	for _, cell := range cells {
 		x, ok := math.NaN(), true
 		if !NoNumber(cell) {
@@ -155,8 +155,8 @@ type Style struct {
 // Notice takes note of a column that can be read in one way only.
 func (s *Style) Notice(cells []string, readings Readings) {
 	if len(readings) == 1 {
-		s.point = s.point || readings[0].Notation == Point && holds(cells, ".")
-		s.comma = s.comma || readings[0].Notation == Comma
+		s.point = s.point || readings[0].notation == withPoint && holds(cells, ".")
+		s.comma = s.comma || readings[0].notation == withComma
 	}
 }
 
@@ -172,7 +172,7 @@ func (s *Style) Choose(cells []string, readings Readings) (Reading, error) {
 	}
 	first, second := readings[0], readings[1]
 	cell := cells[differ(first.Values, second.Values)]
-	if first.Notation != Point {
+	if first.notation != withPoint {
 		return Reading{}, fmt.Errorf("%.40q could have the day or the month first: write dates as 2024-01-31", cell)
 	}
 	commas := holds(cells, ",")

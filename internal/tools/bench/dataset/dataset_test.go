@@ -86,19 +86,29 @@ func TestEveryFormOfOneTableReadsAlike(t *testing.T) {
 		Y        int64  `parquet:"y"`
 	}
 	for name, content := range map[string][]byte{
-		"no header":            []byte(lines("%d.5,%d,%d\n")),
-		"labels in words":      []byte(lines("%d.5,%d,class %d\n")),
-		"label first":          []byte("Label,a,b\n" + lines("%[3]d.0,%[1]d.5,%[2]d\n")),
-		"European spreadsheet": []byte("\ufeffSales;;\r\n\r\na;b;y\r\n" + lines("%d,5; %d ;%d;\r\n") + ";;\r\n"),
-		"tabs in UTF-16":       must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes([]byte(lines("%d.5\t%d\t%d\r")))),
-		"row numbers":          []byte(",a,b,y\n" + lines("%[1]d,\"%[1]d.5\",%d,%d\n")),
-		"joined files":         []byte(strings.Replace(plain, "\n9.5", "\na,b,y\n9.5", 1)),
-		"currency":             []byte("a,b,y\n" + lines("$%d.50,%d%%,%d\n")),
-		"a row without label":  []byte(plain + "1,2,NA\n"),
-		"a row of totals":      []byte(plain + "Total,46,24\n"),
-		"gzip":                 gzipped([]byte(plain)),
-		"Parquet list":         parquetOf(listed),
-		"Spark vector":         parquetOf(func(i int) vectorRow { return vectorRow{vector{1, nil, nil, listed(i).Features}, int64(i % 3)} }),
+		"no header":                 []byte(lines("%d.5,%d,%d\n")),
+		"labels in words":           []byte(lines("%d.5,%d,class %d\n")),
+		"label first":               []byte("Label,a,b\n" + lines("%[3]d.0,%[1]d.5,%[2]d\n")),
+		"European spreadsheet":      []byte("\ufeffSales;;\r\n\r\na;b;y\r\n" + lines("%d,5; %d ;%d;\r\n") + ";;\r\n"),
+		"tabs in UTF-16":            must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes([]byte(lines("%d.5\t%d\t%d\r")))),
+		"row numbers":               []byte(",a,b,y\n" + lines("%[1]d,\"%[1]d.5\",%d,%d\n")),
+		"joined files":              []byte(strings.Replace(plain, "\n9.5", "\na,b,y\n9.5", 1)),
+		"currency":                  []byte("a,b,y\n" + lines("$%d.50,%d%%,%d\n")),
+		"a row without label":       []byte(plain + "1,2,NA\n"),
+		"a row of totals":           []byte(plain + "Total,46,24\n"),
+		"savetxt":                   []byte(lines("%d.500000e+00 %d.000000e+00 %d.000000e+00\n")),
+		"savetxt's comments":        []byte("Results\n# 2 runs, 24 rows\n# label a b\n" + lines("%[3]d %[1]d.5 %[2]d\n") + "# the end\n"),
+		"savetxt with commas":       []byte("# label,a,b\n" + lines("%[3]d,%[1]d.5,%[2]d\n")),
+		"names with commas":         []byte("# label, a, b\n" + lines("%[3]d %[1]d.5 %[2]d\n")),
+		"a comment, no header":      []byte("# made by a script\n" + lines("%d.5 %d %d\n")),
+		"a row commented out":       []byte("# 7.5 1 2\n" + lines("%d.5 %d %d\n")),
+		"aligned":                   []byte("Sales\r\n\r\nlabel      a    b\r\n-----  -----  ---\r\n" + lines("%5[3]d  %3[1]d.5  %3[2]d  \r\n")),
+		"spaces in quotes":          []byte("a b \"the class\"\n" + lines("%d.5 %d \"class %d\"\n")),
+		"spaces and decimal commas": []byte(lines("%d,5 %d %d\n")),
+		"spaces after commas":       []byte(lines("%d5, %d, class %d\n")),
+		"gzip":                      gzipped([]byte(plain)),
+		"Parquet list":              parquetOf(listed),
+		"Spark vector":              parquetOf(func(i int) vectorRow { return vectorRow{vector{1, nil, nil, listed(i).Features}, int64(i % 3)} }),
 	} {
 		got, err := read(t, content, "")
 		if err != nil || !slices.Equal(got.Features, want.Features) || !slices.Equal(got.Labels, want.Labels) {
@@ -181,13 +191,21 @@ func TestABadFileIsExplained(t *testing.T) {
 		"line 26: it has 2 values, the first row has 3":                  good + "1,1\n",
 		"at least 20 rows":                                               "a,y\n1,0\n2,1\n",
 		"at least two columns":                                           "a\n1\n",
-		"no table":                                                       "\n",
-		`every label is "1"`:                                             lines("%d,%d,%d,1\n"),
-		"row 21 has 3 values, earlier rows have 2":                       string(ragged),
-		"name the IDX file of images":                                    "\x00\x00\x08\x01",
+		"line 26 has 4 cells between spaces, but line 2 has 3":           "a b y\n" + lines("%d %d c%d\n") + "1 1 New York\n",
+		"line 25 has 2 cells between spaces, but line 1 has 3":           lines("%d %d %d\n") + "1   1 \n",
+		"line 2 has 4 cells between spaces, but line 1 has 3":            "a b y\n" + lines("%d %d class %d\n"),
+		"no table":           "\n",
+		`every label is "1"`: lines("%d,%d,%d,1\n"),
+		"row 21 has 3 values, earlier rows have 2": string(ragged),
+		"name the IDX file of images":              "\x00\x00\x08\x01",
 	} {
 		if _, err := read(t, []byte(content), ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	for _, oneColumn := range []string{lines("Room %[1]d\n"), "full name\n" + lines("Ann%[1]d Lee%[3]d\n"), lines("1%[3]d 10%[2]d\n"), lines("1%[2]d Jan 200%[3]d\n")} {
+		if set, err := read(t, []byte(oneColumn), ""); err == nil || !strings.Contains(err.Error(), "Spaces separate cells only") {
+			t.Errorf("%.20q: got %v, %v", oneColumn, set, err)
 		}
 	}
 	if _, err := read(t, []byte(good), "z"); err == nil || !strings.Contains(err.Error(), `no column "z"`) {
@@ -226,6 +244,8 @@ func checkUsable(t *testing.T, set *Set, err error) {
 func FuzzCSV(f *testing.F) {
 	f.Add([]byte("a,b,y\n" + lines("%d.5,%d,%d\n")))
 	f.Add([]byte("title\n;b;label\n" + lines("%d,5;%d;%d,1\n")))
+	f.Add([]byte("# a b y\n" + lines("%3d.5  %d \"class %d\"\n") + "# end\n"))
+	f.Add([]byte("title\na b y\n- - -\n" + lines("%d,5 %d %d\n")))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if table := newTable(t.Context(), ""); table.readCSV(part{}, bytes.NewReader(data)) == nil {
 			set, err := table.prepare()

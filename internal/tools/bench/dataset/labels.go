@@ -23,11 +23,13 @@ const (
 
 // labelColumn matches a name in any letter case. By default it takes "label", or else the files' last column.
 func (t *table) labelColumn() (int, error) {
-	named := func(c column) bool { return strings.EqualFold(strings.TrimSpace(c.name), cmp.Or(t.label, "label")) }
+	bare := func(name string) string { return strings.TrimSpace(strings.TrimPrefix(name, "#")) } // NumPy puts that before a header
+	named := func(c column) bool { return strings.EqualFold(bare(c.name), bare(cmp.Or(t.label, "label"))) }
 	at := slices.IndexFunc(t.columns, named)
 	switch {
 	case len(t.columns) < 2:
-		return 0, errors.New("it needs at least two columns, features and a label, with commas, semicolons, tabs or bars between")
+		return 0, errors.New("it needs at least two columns, features and a label, with commas, semicolons, tabs or bars between. " +
+			"Spaces separate cells only if a row has two numbers or more, and is not itself a number or a date")
 	case at < 0 && t.label != "":
 		return 0, fmt.Errorf("there is no column %q among %s", t.label, names(t.columns))
 	case at < 0:
