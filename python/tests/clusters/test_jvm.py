@@ -1,5 +1,6 @@
 """Scala and Java jobs, on Spark 4 with Scala 2.13 and on Spark 3.5 with Scala 2.12."""
 
+import json
 import os
 import subprocess
 import sys
@@ -55,12 +56,12 @@ def scala_jar(home, folder):
     return jar
 
 
-def java_jar(home, folder):
+def java_jar(home, folder, name="JavaJob"):
     classpath = f"{home}/jars/*:{ROOT}/sparkjob/jvm/target/sparsewire.jar"
     subprocess.run(
-        ["javac", "-proc:none", "-cp", classpath, "-d", folder, HERE / "JavaJob.java"], check=True, timeout=99
+        ["javac", "-proc:none", "-cp", classpath, "-d", folder, HERE / f"{name}.java"], check=True, timeout=99
     )
-    subprocess.run(["jar", "cf", "job.jar", "JavaJob.class"], cwd=folder, check=True, timeout=60)
+    subprocess.run(["jar", "cf", "job.jar", f"{name}.class"], cwd=folder, check=True, timeout=60)
     return folder / "job.jar"
 
 
@@ -112,6 +113,19 @@ def test_a_java_job(scala, homes, run_job, tmp_path):
     assert result.interrupted
     assert result.children
     eventually(lambda: not any(psutil.pid_exists(pid) and alive(psutil.Process(pid)) for pid in result.children))
+
+
+def test_stages_that_a_release_saved_from_java_predict_as_they_did(spark_home, tmp_path):
+    stored, jar = HERE.parent / "fixtures/jvm", java_jar(spark_home, tmp_path, "ReleasedJob")
+    assert stored.exists()
+    flags = [*LOCAL, "--py-files", HERE.parent / "released_jvm.py", "--class", "ReleasedJob"]
+    command = ["sparsewire", "submit", *flags, jar, stored, tmp_path / "found.json"]
+    subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)}, cwd=tmp_path, check=True, timeout=200)
+    found, then = (json.loads(file.read_text()) for file in (tmp_path / "found.json", stored.with_suffix(".json")))
+    assert found["predictions"] == [[pytest.approx(output, abs=1e-5), label] for output, label in then["predictions"]]
+    assert (found["labels"], found["settings"]) == (then["labels"], then["settings"])
+    assert found["summary"].items() >= then["summary"].items()
+    assert found["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(
