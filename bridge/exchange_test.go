@@ -23,7 +23,7 @@ func TestEveryRuleConvergesWithConcurrentWorkers(t *testing.T) {
 				target := normal(1)
 				var group errgroup.Group
 				for _, w := range []*worker{join(t, job.Ticket(), 0), join(t, job.Ticket(), 1), join(t, job.Ticket(), 2)} {
-					group.Go(func() error { return w.descend(target, 40) })
+					group.Go(func() error { return w.descend(target, 40, job.Ticket().Settings.Paced()) })
 				}
 				check(t, group.Wait())
 				if d := rmsDistance(pull(t, job), target); d > 0.05 {
@@ -39,13 +39,13 @@ func TestLockstepWaitsForTheRound(t *testing.T) {
 	a, b := join(t, job.Ticket(), 0), join(t, job.Ticket(), 1)
 	a.move(2)
 	b.move(6)
-	a.push(false)
+	first := inBackground(a.push)
 	select {
-	case <-a.Settled():
+	case <-first:
 		t.Fatal("the round ended without the second worker")
 	case <-time.After(100 * time.Millisecond):
 	}
-	check(t, errors.Join(b.exchange(false), a.collect()))
+	check(t, errors.Join(b.exchange(false), <-first))
 	if a.x[0] != 4 || !slices.Equal(a.x, b.x) {
 		t.Errorf("the workers are at %g and %g, want the mean", a.x[0], b.x[0])
 	}
@@ -97,13 +97,13 @@ func TestAPushThatOnlyOneShardTookCountsOnceOnBoth(t *testing.T) {
 	ticket.Servers = []string{ticket.Servers[0], relay.address}
 	w := join(t, ticket, 0)
 	w.move(1)
-	w.push(true)
+	left := inBackground(func() error { return w.exchange(true) })
 	eventually(t, "one shard takes the push", func() bool { return must(job.Status(t.Context(), false)).Exchanges == 1 && relay.cuts.Load() > 0 })
 	if half := pull(t, job)[:weights]; slices.Min(half) != 0 || slices.Max(half) != 1 {
 		t.Fatal("the cut did not split the push")
 	}
 	budgets <- unlimited()
-	check(t, w.collect())
+	check(t, <-left)
 	if center := pull(t, job)[:weights]; slices.Min(center) != 1 || slices.Max(center) != 1 {
 		t.Errorf("the centre is from %g to %g", slices.Min(center), slices.Max(center))
 	}
@@ -114,7 +114,7 @@ func TestTrafficIsWhatCrossedTheSocket(t *testing.T) {
 	ticket := job.Ticket()
 	relay := newRelay(t, ticket.Servers[0], unlimited)
 	ticket.Servers = []string{relay.address}
-	check(t, join(t, ticket, 0).descend(normal(2), 20))
+	check(t, join(t, ticket, 0).descend(normal(2), 20, false))
 	var status sparkjob.Status
 	eventually(t, "the status has the bytes that the relay saw", func() bool { // a publication may be on its way
 		status = must(job.Status(t.Context(), true))
@@ -166,7 +166,7 @@ func TestAQuorumHoldsTheStartButNotForEver(t *testing.T) {
 	job := create(t, serve(t, 1), `{"workers": 3}`)
 	joined := make(chan error)
 	go func() {
-		_, err := joinWith(t, job.Ticket(), normal(0), agent.Options{Quorum: 2, QuorumWait: 60})
+		_, err := joinWith(t, job.Ticket(), normal(0), quorum(0, 2, 60))
 		joined <- err
 	}()
 	select {
@@ -174,7 +174,7 @@ func TestAQuorumHoldsTheStartButNotForEver(t *testing.T) {
 		t.Fatalf("the first worker did not wait: %v", err)
 	case <-time.After(100 * time.Millisecond):
 	}
-	_, err := joinWith(t, job.Ticket(), normal(0), agent.Options{Rank: 1, Quorum: 3, QuorumWait: 0.1})
+	_, err := joinWith(t, job.Ticket(), normal(0), quorum(1, 3, 0.1))
 	check(t, errors.Join(err, <-joined))
 }
 
@@ -217,7 +217,7 @@ func TestAWorkerWithAnotherModelIsToldTheTensor(t *testing.T) {
 	job := create(t, serve(t, 1), `{}`)
 	other := slices.Clone(layout)
 	other[1].Shape = []int{10, 100}
-	_, err := agent.Join(t.Context(), job.Ticket(), other, normal(0), agent.Options{})
+	_, _, err := agent.Join(t.Context(), job.Ticket(), other, normal(0), agent.Options{})
 	wantError(t, err, `tensor "head" has shape [10 100], but [1000] in the job`)
 }
 

@@ -8,11 +8,11 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sparsewire/sparsewire/arrowio"
 	"github.com/sparsewire/sparsewire/bridge/agent"
@@ -90,19 +90,25 @@ func pull(t testing.TB, job *agent.Job) []float32 {
 	return values
 }
 
-// worker is a training loop's side of an agent.Worker.
+// worker is a training loop that takes a period of steps for each exchange.
 type worker struct {
-	*agent.Worker
-	x, staging []float32
+	*agent.Loop
+	x []float32
 }
 
 func joinWith(t testing.TB, ticket agent.Ticket, values []float32, options agent.Options) (*worker, error) {
-	w, err := agent.Join(t.Context(), ticket, layout, values, options)
+	loop, err := agent.NewLoop(t.Context(), ticket, layout, values, options)
 	if err != nil {
 		return nil, err
 	}
-	t.Cleanup(w.Close)
-	return &worker{w, slices.Clone(values), values}, nil
+	t.Cleanup(loop.Close)
+	return &worker{loop, values}, nil
+}
+
+func quorum(rank, ranks int, seconds float64) agent.Options {
+	options := agent.Options{Rank: rank}
+	options.Quorum, options.QuorumWait = ranks, seconds
+	return options
 }
 
 func join(t testing.TB, ticket agent.Ticket, rank int) *worker {
@@ -112,24 +118,22 @@ func join(t testing.TB, ticket agent.Ticket, rank int) *worker {
 	return w
 }
 
-func (w *worker) push(last bool) {
-	copy(w.staging, w.x)
-	w.Push(sparkjob.Report{Steps: 8}, last)
-}
-
-func (w *worker) collect() error { return w.add(w.Collect()) }
-
-// add applies the correction, and passes on the error of collecting it.
-func (w *worker) add(err error) error {
-	for i := range weights {
-		w.x[i] += w.staging[i]
-	}
-	return err
-}
+func (w *worker) push() error { return w.Do(agent.Exchange, sparkjob.Report{Steps: 8}) }
 
 func (w *worker) exchange(last bool) error {
-	w.push(last)
-	return w.collect()
+	if last {
+		return w.Do(agent.Leave, sparkjob.Report{Steps: 8})
+	}
+	if err := w.push(); err != nil {
+		return err
+	}
+	return w.Do(agent.Rest, sparkjob.Report{})
+}
+
+func inBackground(f func() error) <-chan error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	return done
 }
 
 func (w *worker) move(by float32) {
@@ -139,18 +143,19 @@ func (w *worker) move(by float32) {
 }
 
 // descend trains towards a target, overlapping each exchange with the next steps.
-func (w *worker) descend(target []float32, exchanges int) error {
+func (w *worker) descend(target []float32, exchanges int, paced bool) error {
 	for range exchanges {
-		cadence := w.Cadence()
-		w.push(false)
+		if err := w.push(); err != nil {
+			return err
+		}
 		for i := range weights {
 			w.x[i] += 0.3 * (target[i] - w.x[i])
 		}
-		if cadence.Longest > cadence.Period { // the steps here take no time, so they would outrun every round
-			<-w.Settled()
-		}
-		if err := w.collect(); err != nil {
-			return err
+		for paced && w.Order.Exchanging { // the steps here take no time, so they would outrun every round
+			time.Sleep(100 * time.Microsecond)
+			if err := w.Step(sparkjob.Report{}); err != nil {
+				return err
+			}
 		}
 	}
 	return w.exchange(true)

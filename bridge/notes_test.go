@@ -27,7 +27,7 @@ func TestWorkersHearOfAStopAtTheirNextExchange(t *testing.T) {
 	job := create(t, serve(t, 2), `{}`)
 	w := join(t, job.Ticket(), 0)
 	check(t, job.Stop(t.Context()))
-	if check(t, w.exchange(false)); !w.Stopped() {
+	if check(t, w.exchange(false)); !w.Order.Stop {
 		t.Error("the worker goes on")
 	}
 }

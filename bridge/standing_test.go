@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/bridge/server"
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -71,14 +73,11 @@ func eventually(t *testing.T, what string, condition func() bool) {
 }
 
 func together(workers []*worker, last bool) error {
-	var errs []error
+	var group errgroup.Group
 	for _, w := range workers {
-		w.push(last)
+		group.Go(func() error { return w.exchange(last) })
 	}
-	for _, w := range workers {
-		errs = append(errs, w.collect())
-	}
-	return errors.Join(errs...)
+	return group.Wait()
 }
 
 func TestACrashedServerAdoptsTheNewestReplica(t *testing.T) {
@@ -87,8 +86,7 @@ func TestACrashedServerAdoptsTheNewestReplica(t *testing.T) {
 	behind, ahead := join(t, job.Ticket(), 0), join(t, job.Ticket(), 1)
 	for range 20 { // more than the idle worker's inbox takes in
 		ahead.move(2)
-		ahead.push(false)
-		check(t, ahead.collect())
+		check(t, ahead.exchange(false))
 	}
 	want := pull(t, job)
 	eventually(t, "the last publication arrives", func() bool { check(t, ahead.exchange(false)); return ahead.x[0] == want[0] })
@@ -116,16 +114,12 @@ func TestTrainingGoesOnWhileTheServerIsAway(t *testing.T) {
 				stop(s)
 			}
 			w.move(1)
-			w.push(false)
-			if i < 3 {
-				<-w.Settled()
-			}
-			check(t, w.add(w.CollectOrSkip()))
+			check(t, w.Step(sparkjob.Report{Steps: 24}))
 		}
 		s.start()
 		check(t, errors.Join(w.exchange(false), w.exchange(true)))
 		center, steps := pull(t, job)[:weights], must(job.Status(t.Context(), false)).Steps
-		if slices.Min(center) != 10 || slices.Max(center) != 10 || steps != 12*8 {
+		if slices.Min(center) != 10 || slices.Max(center) != 10 || steps != 10*24+2*8 {
 			t.Errorf("%s: 10 moves of 1 gave %g to %g in %d steps", name, slices.Min(center), slices.Max(center), steps)
 		}
 	}
@@ -134,7 +128,7 @@ func TestTrainingGoesOnWhileTheServerIsAway(t *testing.T) {
 func TestAFinishedJobSurvivesACrash(t *testing.T) {
 	s := newStanding(t, server.Config{})
 	job := create(t, s.Cluster, `{}`)
-	check(t, join(t, job.Ticket(), 0).descend(normal(1), 3))
+	check(t, join(t, job.Ticket(), 0).descend(normal(1), 3, false))
 	want := pull(t, job)
 	s.crash()
 	s.start()

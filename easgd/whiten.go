@@ -15,7 +15,7 @@ import (
 //	worker  r += d       x += d - D
 var Whiten = Rule{
 	Follows: true, Rounds: true, Banded: true, Rowwise: true,
-	stateBytes:  4 + 2, // the round's sum, and the recent moves
+	stateBytes:  4 + 2 + 2, // the round's sum, the recent moves, and what last pushes are owed
 	workerDense: newWhitener, workerTables: newWorkerTables,
 	centerDense: newRoundMerger, centerTables: newCenterTables,
 }

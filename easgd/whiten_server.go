@@ -23,6 +23,9 @@ type roundMerger struct {
 	sum     [][]float32  // of the round's pushes, each times its share
 	recent  [][]bfloat16 // the moves of earlier rounds, each counting half as much as the next
 	rounds  []round      // by block
+	// owed is the part of c - p that last pushes have brought, once a block has had one. Nobody will
+	// learn that anew, so all of it is carried until it has been published.
+	owed [][]bfloat16
 }
 
 // round is what is known of one block.
@@ -38,14 +41,15 @@ type round struct {
 func newRoundMerger(c *Center, ids []int) centerPart {
 	return &roundMerger{
 		denseCenter: newDenseCenter(c, ids),
-		sum:         perWeight[float32](c.blocks, ids), recent: perWeight[bfloat16](c.blocks, ids), rounds: make([]round, len(c.blocks)),
+		sum:         perWeight[float32](c.blocks, ids), recent: perWeight[bfloat16](c.blocks, ids),
+		owed: make([][]bfloat16, len(c.blocks)), rounds: make([]round, len(c.blocks)),
 	}
 }
 
 // absorb counts a push that lags for less, as it may repeat what has been published since.
 func (m *roundMerger) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
 	if from.Last {
-		q.AddTo(m.c[id], float32(from.share()))
+		m.absorbLast(id, q, float32(from.share()))
 		return
 	}
 	share := from.share() / (1 + float64(from.Lag))
@@ -53,6 +57,18 @@ func (m *roundMerger) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
 	q.AddTo(m.sum[id], float32(share))
 	r, square := &m.rounds[id], share*share*squaredNorm(q.Values)
 	r.workers, r.shares, r.norms, r.squares = from.Workers, r.shares+share, r.norms+math.Sqrt(square), r.squares+square
+}
+
+func (m *roundMerger) absorbLast(id int, q *sparse.Vector, share float32) {
+	if q.AddTo(m.c[id], share); m.owed[id] == nil {
+		m.owed[id] = make([]bfloat16, len(m.c[id]))
+	}
+	for j, x := range q.Values {
+		if len(q.Indices) > 0 {
+			j = int(q.Indices[j])
+		}
+		m.owed[id][j] = toBfloat16(m.owed[id][j].value() + share*x)
+	}
 }
 
 func (m *roundMerger) publish(density float64) (Update, error) {
@@ -63,7 +79,7 @@ func (m *roundMerger) publish(density float64) (Update, error) {
 func (m *roundMerger) publishBlock(run []byte, id int, ws *workspace) ([]byte, error) {
 	m.locks[id].Lock()
 	defer m.locks[id].Unlock()
-	c, p, kept := m.c[id], m.p[id], float32(1) // nobody will learn a last push anew
+	c, p, kept := m.c[id], m.p[id], float32(1)
 	if m.rounds[id].shares > 0 {
 		m.endRound(id)
 		kept = carry
@@ -73,9 +89,17 @@ func (m *roundMerger) publishBlock(run []byte, id int, ws *workspace) ([]byte, e
 		d[j] = c[j] - p[j]
 	}
 	run, err := ws.appendBinned(run, id, m.blocks[id], d, m.density)
+	owed := m.owed[id]
 	for j, x := range d {
+		before := c[j] - p[j]
 		p[j] += x
-		c[j] = p[j] + kept*(c[j]-p[j])
+		left := c[j] - p[j]
+		if c[j] = p[j] + kept*left; owed != nil {
+			if x != 0 {
+				owed[j] = toBfloat16(owed[j].value() * (left / before))
+			}
+			c[j] += (1 - kept) * owed[j].value()
+		}
 	}
 	return run, err
 }

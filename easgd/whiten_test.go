@@ -204,6 +204,25 @@ func TestWhitenedWorkersEndAtTheirMean(t *testing.T) {
 	}
 }
 
+func TestALastPushArrivesWholeWhileOthersTrainOn(t *testing.T) {
+	const n = 3600
+	rng := rand.New(rand.NewPCG(4, 4))
+	c := newCluster(t, Whiten, 0.3, matrix(60, 60), make([]float32, n), 2)
+	copy(c.workers[0].x, normal(rng, n)[:n/2])
+	c.push(0, true)
+	want := c.values()[:n/2]
+	for range 20 {
+		(&sparse.Vector{Values: normal(rng, n/2)}).AddTo(c.workers[1].x[n/2:], 0.3)
+		due := c.push(1, false)
+		c.publish()
+		c.receive(1)
+		c.correct(1, due)
+	}
+	if got := c.values()[:n/2]; distance(got, want) > 0.02 {
+		t.Errorf("the centre has %.2f of the last push, and is up to %g from it", dot(got, want)/dot(want, want), distance(got, want))
+	}
+}
+
 func TestNaNCannotHideInAWhitenedPush(t *testing.T) {
 	for _, bits := range []uint32{0x7fc00000, 0xffffffff, 0xff800000} {
 		w := newCluster(t, Whiten, 0.3, append([]Block{{Len: 100}}, matrix(30, 30)...), make([]float32, 1000), 1).workers[0]

@@ -1,7 +1,6 @@
 package sparkjob
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -33,20 +32,17 @@ type Member struct {
 	// Due is the first version that takes that push into account.
 	Due uint64
 
-	admitted uint64
-	live     bool // connected, and not past its last push
-	finished bool
-	expired  bool
-	heard    float64 // its latest sign of life, in seconds
-	beats    bool    // it gives such signs between its pushes
-	free     float64 // when it was last free to push
-	slowest  float64 // the longest that it has taken for a push
-	clock    int     // pushes, on a scale shared by all members
-	timed    bool    // its latest push followed some steps
-	trained  bool
-	peers    peerWindow
-	turn     turn
-	held     bool // its latest push was; see [Push.Held]
+	admitted   uint64
+	live       bool // connected, and not past its last push
+	finished   bool
+	expired    bool
+	heard      float64 // its latest sign of life, in seconds
+	free       float64 // when it was last free to push
+	clock      int     // pushes, on a scale shared by all members
+	trained    bool
+	peers      peerWindow
+	attendance attendance
+	early      bool // its latest push was; see [Push.Early]
 	// Its samples and steps, each push counting twice as much as the one before.
 	samples, steps float64
 }
@@ -55,13 +51,13 @@ type Member struct {
 // does for a push takes longer with more members.
 type Members struct {
 	settings Settings
+	pacer    *Pacer
 	ranks    []*Member
 	live     int
 	joined   int
-	pending  int     // pushes since the last publication
-	begun    uint64  // publications
-	quickest float64 // the shortest time that any member took for a push; 0 before one has
-	clocks   clocks  // of the live members
+	pending  int    // pushes since the last publication
+	begun    uint64 // publications
+	clocks   clocks // of the live members
 	rounds   rounds
 	paced    bool // publications follow the rounds
 
@@ -72,8 +68,8 @@ type Members struct {
 }
 
 // NewMembers returns a job that nobody has joined.
-func NewMembers(s Settings) *Members {
-	return &Members{settings: s, ranks: make([]*Member, s.Workers), rounds: rounds{period: float64(s.Pacing().Period), number: 1}, paced: s.Paced()}
+func NewMembers(s Settings, pacer *Pacer) *Members {
+	return &Members{settings: s, pacer: pacer, ranks: make([]*Member, s.Workers), rounds: rounds{pacer: pacer, number: 1}, paced: s.Paced()}
 }
 
 // Join admits a worker, and fences whoever held its rank. A worker that resumes
@@ -87,7 +83,7 @@ func (m *Members) Join(id Identity, resume *Resume, now float64) (*Member, error
 	if id.Rank < 0 || id.Rank >= len(m.ranks) {
 		return nil, fmt.Errorf("rank must be from 0 to %d, got %d", len(m.ranks)-1, id.Rank)
 	}
-	member := &Member{Identity: id, peers: peerWindow{older: m.departures, newer: m.departures}, turn: m.rounds.newTurn()}
+	member := &Member{Identity: id, peers: peerWindow{older: m.departures, newer: m.departures}, attendance: m.rounds.newAttendance()}
 	if resume != nil {
 		member.admitted, member.Acked = resume.Acked, resume.Acked
 	}
@@ -129,10 +125,10 @@ func (m *Members) setLive(member *Member, live bool) {
 	if member.live = live; live {
 		m.live++
 		m.clocks.add(member.clock)
-		m.rounds.count(&member.turn, 1)
+		m.rounds.count(&member.attendance, 1)
 	} else {
 		m.live--
-		m.rounds.count(&member.turn, -1)
+		m.rounds.count(&member.attendance, -1)
 		m.clocks.remove(member.clock)
 	}
 	m.countBatch(member, 1)
@@ -154,12 +150,7 @@ func (m *Member) batch() float64 {
 	return m.samples / max(m.steps, 1e-9)
 }
 
-// Hear notes a sign of life. A member that gives them need not push to keep its lease.
-func (m *Members) Hear(member *Member, now float64) {
-	member.heard, member.beats = now, true
-}
-
-// Excuse has a member count as heard from until a time, as while it sends or downloads a model.
+// Excuse has a member count as heard from until a time: that of a sign of life, or a later one while it sends or downloads a model.
 func (m *Members) Excuse(member *Member, until float64) { member.heard = until }
 
 // Admit decides on a push. It returns the number of workers that the
@@ -176,16 +167,16 @@ func (m *Members) Admit(member *Member, push Push) (workers int, err error) {
 	case seq != member.admitted+1:
 		return 0, fmt.Errorf("push %d is out of sequence: the next is %d", seq, member.admitted+1)
 	}
-	member.admitted, member.finished, member.held = seq, push.Last, m.paced && push.Held
-	member.turn.steps += push.Steps
+	member.admitted, member.finished, member.early = seq, push.Last, m.paced && push.Early
+	member.attendance.steps += push.Steps
 	m.countBatch(member, -1)
 	member.samples, member.steps = member.samples/2+float64(push.Samples), member.steps/2+float64(push.Steps)
 	m.countBatch(member, 1)
-	if member.timed = push.Steps > 0; member.timed || !push.Last {
+	if push.Steps > 0 || !push.Last {
 		member.trained, m.peak = true, max(m.peak, m.live)
 	}
 	// Workers end one after another, but each hands over its share of the same mean.
-	return max(1, min(m.peak, m.live+member.peers.departed(m.departures, push.Steps, m.settings.Pacing().Period))), nil
+	return max(1, min(m.peak, m.live+member.peers.departed(m.departures, push.Steps, m.pacer.Pacing().Period))), nil
 }
 
 // Weight returns a member's recent batch size over the mean of those that it trains
@@ -203,10 +194,7 @@ func (m *Members) Weight(member *Member) float64 {
 
 // Applied records that a member's admitted push is in the centre.
 func (m *Members) Applied(member *Member, now float64) {
-	if took := max(now-member.free, 1e-9); member.timed {
-		m.quickest, member.slowest = min(took, cmp.Or(m.quickest, took)), max(took, member.slowest)
-	}
-	if !member.held {
+	if !member.early {
 		m.enterRound(member, now)
 	}
 	member.heard, member.free, member.Acked = now, now, member.admitted
@@ -220,30 +208,35 @@ func (m *Members) Applied(member *Member, now float64) {
 }
 
 func (m *Members) enterRound(member *Member, now float64) {
-	m.pending, member.Due = m.pending+1, m.begun+1
+	m.pending, member.Due = m.pending+1, m.NextVersion()
 	if member.live {
-		m.rounds.count(&member.turn, -1)
-		defer m.rounds.count(&member.turn, 1)
+		m.rounds.count(&member.attendance, -1)
+		defer m.rounds.count(&member.attendance, 1)
 	}
-	m.rounds.arrive(&member.turn, member.free, now)
+	m.rounds.arrive(&member.attendance, member.free, now)
 }
 
-// TakeRound is TakePublication for a job of any rule. In a job that is [Settings.Paced], a publication
-// ends a round. If that is not due, it also returns when it will be at the latest, which may be never.
-func (m *Members) TakeRound(now float64) (due bool, at float64) {
-	if !m.paced || m.live == 0 {
-		return m.TakePublication(), math.Inf(1)
+// TakePublication reports whether a publication is due, and if so counts it as begun. In a job that is
+// [Settings.Paced], that ends a round. If it is not due, it also returns when it will be at the latest, which may be never.
+// In any other job it is due once in as many pushes as there are live workers, or in lockstep when each of them has pushed.
+func (m *Members) TakePublication(now float64) (due bool, at float64) {
+	switch at = math.Inf(1); {
+	case m.live == 0:
+	case m.paced:
+		if at = m.rounds.deadline(); now >= at {
+			m.rounds.end(now)
+			due = true
+		}
+	case m.settings.Lockstep():
+		due = m.pending > 0 && m.clocks.lowest == m.clocks.highest
+	default:
+		due = m.pending >= m.live
 	}
-	if at := m.rounds.deadline(); now < at {
-		return false, at
+	if due {
+		m.pending, m.begun = 0, m.begun+1
 	}
-	m.rounds.end(now)
-	m.pending, m.begun = 0, m.begun+1
-	return true, math.Inf(1)
+	return due, at
 }
-
-// SetPeriod changes the steps that a round is to last.
-func (m *Members) SetPeriod(steps int) { m.rounds.period = float64(steps) }
 
 // Pause is for a member that is being sent the publication which carries its push. It returns
 // the seconds that it should train before its next, or 0 if it should count a period of steps.
@@ -251,22 +244,7 @@ func (m *Members) Pause(member *Member, now float64) float64 {
 	if m.live < 2 {
 		return 0
 	}
-	return m.rounds.pause(&member.turn, now)
-}
-
-// TakePublication reports whether a publication is due, and if so counts it as begun.
-// That is once in as many pushes as there are live workers, or in lockstep when
-// each of them has pushed.
-func (m *Members) TakePublication() bool {
-	due := m.pending > 0 && m.live > 0 && m.pending >= m.live
-	if m.settings.Lockstep() {
-		due = m.pending > 0 && m.live > 0 && m.clocks.lowest == m.clocks.highest
-	}
-	if due {
-		m.pending = 0
-		m.begun++
-	}
-	return due
+	return m.rounds.pause(&member.attendance, now)
 }
 
 // Align counts every live member as level with the fastest. In lockstep that ends the round.
@@ -286,16 +264,14 @@ func (m *Members) MayProceed(member *Member) bool {
 }
 
 // Expire ends the leases of members that have been silent for too long, and returns
-// them. Waiting at the staleness bound is not silence. A member that is heard from only
-// when it pushes gets at least eight of the job's quickest period and two of its own slowest.
+// them. Waiting at the staleness bound is not silence.
 func (m *Members) Expire(now float64) (expired []*Member) {
 	for _, member := range m.ranks {
 		switch {
 		case member == nil || !member.live:
 		case !m.MayProceed(member) || member.Acked != member.admitted:
 			member.heard, member.free = now, now
-		case now-member.heard <= m.settings.Lease:
-		case member.beats, m.quickest > 0 && now-member.heard > max(8*m.quickest, 2*member.slowest):
+		case now-member.heard > m.settings.Lease:
 			expired = append(expired, member)
 		}
 	}
@@ -337,6 +313,9 @@ func (m *Members) Describe(now float64) (workers []WorkerStatus) {
 	}
 	return workers
 }
+
+// NextVersion returns that of the first publication that has not begun.
+func (m *Members) NextVersion() uint64 { return m.begun + 1 }
 
 // Live returns the number of live members.
 func (m *Members) Live() int { return m.live }

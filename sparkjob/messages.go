@@ -8,11 +8,6 @@ import (
 // This file holds the JSON messages of the wire protocol; docs/protocol.md says
 // which call carries each. Readers ignore fields they do not know.
 
-// Revision counts the additions to version 1 of the protocol. A worker uses them only with
-// a server that names one. Revision 1 adds beats, blocks in layers and the value coding 3,
-// and revision 2 the rule whiten.
-const Revision = 2
-
 // Description says what a job is and which part of it a server holds.
 type Description struct {
 	Job      string   `json:"job"`
@@ -89,8 +84,6 @@ type Hello struct {
 	LayoutDigest string `json:"layout_digest"`
 	// Digest identifies the values that a new worker holds.
 	Digest string `json:"digest,omitempty"`
-	// Beats promises signs of life between pushes, once the first reply has come.
-	Beats bool `json:"beats,omitempty"`
 	// Resume is set by a worker that reconnects.
 	Resume *Resume `json:"resume,omitempty"`
 }
@@ -111,8 +104,8 @@ type Push struct {
 	Last    bool   `json:"last,omitempty"`
 	// Beat makes it a sign of life and nothing else.
 	Beat bool `json:"beat,omitempty"`
-	// Held says that it has no weights, because the push before is not published yet. It takes no part in a round.
-	Held bool `json:"held,omitempty"`
+	// Early says that it has no weights, because the push before is not published yet. It takes no part in a round.
+	Early bool `json:"held,omitempty"`
 	// Values says that its blocks hold weights and not their moves. That is only for a job that is [Settings.Lone].
 	Values bool `json:"values,omitempty"`
 	Report
@@ -142,8 +135,6 @@ type Reply struct {
 	Assignment *Assignment `json:"assignment,omitempty"`
 	// Position is in the first reply alone.
 	Position *Position `json:"position,omitempty"`
-	// Revision is in the first reply alone.
-	Revision int `json:"revision,omitempty"`
 	// Upload comes before that from a server that has restarted. It asks for the
 	// worker's replica, and says nothing else.
 	Upload bool `json:"upload,omitempty"`
@@ -157,7 +148,7 @@ type Assignment struct {
 	// Batch is the size of its batches, and Quota the samples of its rank in all. 0 is unknown.
 	Batch int   `json:"batch,omitempty"`
 	Quota int64 `json:"quota,omitempty"`
-	// From and To are its [Progress.Stretch].
+	// From and To are its [Progress.Range].
 	From float64 `json:"from,omitempty"`
 	To   float64 `json:"to"`
 }

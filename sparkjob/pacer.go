@@ -1,6 +1,7 @@
 package sparkjob
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -41,54 +42,56 @@ const (
 	stepMemory = 4
 )
 
-// Pacer fits a job's pacing to its bandwidth, from the time that its workers' steps take.
+// Pacer owns a job's period and density. Rounds, quotas and the workers all take them from it.
+//
+// With a bandwidth, it fits them to the link from the time that the workers' steps take.
 type Pacer struct {
-	settings      Settings
-	weights, rate float64
-	speed         float64 // the mean worker's steps a second; 0 until one has said
-	fitted        float64 // the speed that pacing was chosen for
-	pacing        Pacing
+	pacing  Pacing
+	rate    float64 // in bits a second; 0 without a bandwidth
+	weights float64 // beside the tables
+	shards  int
+	// The mean worker's steps a second, and the bits of tables' rows in its exchange. Each is 0 until one has said.
+	speed, rowBits float64
+	fitted         float64 // the load that pacing was chosen for
 }
 
-// NewPacer is for valid settings, and a model of so many weights in all its shards.
-func NewPacer(s Settings, weights int) *Pacer {
+// NewPacer is for valid settings.
+func NewPacer(s Settings, l Layout) *Pacer {
 	rate, _ := ParseRate(s.Bandwidth)
-	return &Pacer{settings: s, weights: float64(weights), rate: rate, pacing: s.Pacing()}
+	return &Pacer{pacing: s.Pacing(), rate: rate, weights: float64(s.Ruled(l).Weights()), shards: s.Shards}
 }
 
 // Pacing returns the one to use now.
-func (t *Pacer) Pacing() Pacing { return t.pacing }
+func (p *Pacer) Pacing() Pacing { return p.pacing }
 
 // Observe takes in the report of one of so many live workers.
-func (t *Pacer) Observe(r Report, live int) {
-	if t.rate == 0 || !(r.StepSeconds >= 1e-7) {
+func (p *Pacer) Observe(r Report, live int) {
+	if p.rate == 0 || !(r.StepSeconds >= 1e-7) {
 		return
 	}
-	if t.speed == 0 {
-		t.speed = 1 / r.StepSeconds
+	follow := func(mean *float64, sample float64) {
+		*mean = cmp.Or(*mean, sample)
+		*mean += (sample - *mean) / float64(stepMemory*max(1, live))
 	}
-	t.speed += (1/r.StepSeconds - t.speed) / float64(stepMemory*max(1, live))
-	if math.Abs(t.speed-t.fitted) > t.fitted/10 { // so that noise does not change it with every push
-		t.fitted, t.pacing = t.speed, t.fit()
+	follow(&p.speed, 1/r.StepSeconds)
+	follow(&p.rowBits, 8*float64(max(0, r.TableBytes)))
+	if load := p.leastPeriod(0); math.Abs(load-p.fitted) > p.fitted/10 { // so that noise does not change it with every push
+		p.fitted = load
+		p.fit()
 	}
 }
 
-func (t *Pacer) fit() (pacing Pacing) {
-	for _, option := range pacings {
-		seconds := (option.bits*t.weights + framingBits*float64(t.settings.Shards)) / t.rate
-		least := int(min(math.MaxInt32, math.Ceil(seconds/linkShare*t.speed)))
-		if pacing = (Pacing{max(least, option.Period), option.Density}); least <= option.Period {
+// leastPeriod is the one that leaves the link room for the ith of the pacings. A longer period touches more rows,
+// so with tables the period grows until it holds what its own rows cost.
+func (p *Pacer) leastPeriod(i int) float64 {
+	return (pacings[i].bits*p.weights + p.rowBits + framingBits*float64(p.shards)) / p.rate / linkShare * p.speed
+}
+
+func (p *Pacer) fit() {
+	for i, option := range pacings {
+		least := int(min(math.MaxInt32, math.Ceil(p.leastPeriod(i))))
+		if p.pacing = (Pacing{max(least, option.Period), option.Density}); least <= option.Period {
 			break
 		}
 	}
-	return pacing
-}
-
-// Cadence says when a worker's next exchange is due.
-type Cadence struct {
-	// Pause is the seconds for which to train first. At 0, train for Period steps.
-	Pause  float64 `json:"pause"`
-	Period int     `json:"period"`
-	// Longest is the most steps, whatever the time, and even if the exchange before is still under way.
-	Longest int `json:"longest"`
 }

@@ -6,7 +6,7 @@ import (
 )
 
 func TestAWorkerThatHasFinishedCountsForSomePeriodsMore(t *testing.T) {
-	s := script{NewMembers(settings(t, `{"workers": 3, "period": 1}`)), t}
+	s := newScript(t, `{"workers": 3, "period": 1}`)
 	a, b, c := s.join(0, 0, "a"), s.join(1, 0, "b"), s.join(2, 0, "c")
 	s.push(a, true)
 	s.push(b, true)
@@ -21,12 +21,12 @@ func TestAWorkerThatHasFinishedCountsForSomePeriodsMore(t *testing.T) {
 }
 
 func TestSignsOfLifeKeepALeaseWithoutPushes(t *testing.T) {
-	s := script{NewMembers(settings(t, `{"workers": 2, "lease": 5}`)), t}
+	s := newScript(t, `{"workers": 2, "lease": 5}`)
 	slow, frozen := s.join(0, 0, "a"), s.join(1, 0, "b")
-	s.Hear(frozen, 0)
+	s.Excuse(frozen, 0)
 	var expired []*Member
 	for now := range 100 {
-		s.Hear(slow, float64(now))
+		s.Excuse(slow, float64(now))
 		expired = append(expired, s.Expire(float64(now))...)
 	}
 	if !slices.Equal(expired, []*Member{frozen}) {

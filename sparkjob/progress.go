@@ -156,10 +156,10 @@ func (p *Progress) Join(rank int) {
 	}
 }
 
-// Stretch returns the part of the job, from 0 to 1, over which a rank's own work
+// Range returns the part of the job, from 0 to 1, over which a rank's own work
 // lies. That is all of it unless workers run in waves, and then it keeps each wave
 // from repeating the whole learning-rate schedule. Ranks without a plan count as the mean.
-func (p *Progress) Stretch(rank int) (from, to float64) {
+func (p *Progress) Range(rank int) (from, to float64) {
 	each := max(1, float64(p.totals.Planned)/float64(max(1, p.planners)))
 	total := each * float64(len(p.ranks))
 	to = float64(p.joined) / float64(len(p.ranks))
@@ -167,13 +167,6 @@ func (p *Progress) Stretch(rank int) (from, to float64) {
 		from = max(0, min(to, float64(*before)/total))
 	}
 	return math.Floor(100*from) / 100, math.Ceil(100*to) / 100
-}
-
-// CatchUp takes a worker's word for where it is, after a restart has lost its reports.
-func (p *Progress) CatchUp(rank int, at Position) {
-	if w := &p.ranks[rank]; at.Steps >= w.Steps && at.Epochs >= w.Epochs {
-		p.Move(rank, at)
-	}
 }
 
 // Move sets a rank's position, also to an earlier one whose later steps are lost. The history stays.

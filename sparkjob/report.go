@@ -21,6 +21,8 @@ type Report struct {
 	// StepSeconds is the mean time of those of the steps that had Batch samples, without waiting.
 	Batch       int     `json:"batch,omitempty"`
 	StepSeconds float64 `json:"step_seconds,omitempty"`
+	// TableBytes is what the rows of tables took in the exchange before, both ways and on all shards. It comes in a job with a bandwidth.
+	TableBytes int `json:"table_bytes,omitempty"`
 	// TooLarge is a batch that ran out of memory.
 	TooLarge int `json:"too_large,omitempty"`
 	// Planned is how many samples it means to train on in all, and Rows how many
@@ -69,7 +71,16 @@ func (r Report) Validate() error {
 
 // Merge adds a later report to one that was never sent and ends no epoch.
 func (r *Report) Merge(later Report) {
-	later.Steps += r.Steps
+	share := float64(r.Steps) / float64(max(1, r.Steps+later.Steps))
+	if r.Loss != nil && later.Loss != nil {
+		later.Loss = new(*later.Loss + float32(share)*(*r.Loss-*later.Loss))
+	}
+	if later.StepSeconds == 0 {
+		later.Batch, later.StepSeconds = r.Batch, r.StepSeconds
+	} else if r.StepSeconds > 0 && r.Batch == later.Batch {
+		later.StepSeconds += share * (r.StepSeconds - later.StepSeconds)
+	}
+	later.Steps, later.Loss = later.Steps+r.Steps, cmp.Or(later.Loss, r.Loss)
 	later.Samples += r.Samples
 	later.Planned, later.Rows = max(later.Planned, r.Planned), max(later.Rows, r.Rows)
 	later.TooLarge, later.From = cmp.Or(later.TooLarge, r.TooLarge), cmp.Or(r.From, later.From)

@@ -9,8 +9,8 @@ const (
 	leastPause = 0.25
 	// leadGain is the share of a push's miss that is made up for in the next round.
 	leadGain = 0.3
-	// maxStretch is how many periods of steps a worker may take in one round.
-	maxStretch = 4
+	// MostPeriods is how many periods of steps a worker may take in one round.
+	MostPeriods = 4
 )
 
 // rounds lines the pushes of a job up in time, without making any worker wait.
@@ -21,10 +21,10 @@ const (
 // worker takes a period of steps. A round ends when all who took part in the one before have
 // pushed, or when they are overdue.
 type rounds struct {
-	period  float64 // in steps
-	number  int     // of the open round; members of a new job count as having taken part in round 0
-	awaited int     // live members that took part in the round before, and not yet in this one
-	present int     // live members that have taken part in this one
+	pacer   *Pacer
+	number  int // of the open round; members of a new job count as having taken part in round 0
+	awaited int // live members that took part in the round before, and not yet in this one
+	present int // live members that have taken part in this one
 
 	began, first   float64 // when the open round began, and had its first push
 	arrivals       mean    // of its pushes
@@ -35,8 +35,8 @@ type rounds struct {
 	aim                       float64 // when the open round's pushes should arrive; 0 while unknown
 }
 
-// turn is one member's part in the rounds.
-type turn struct {
+// attendance is one member's part in the rounds.
+type attendance struct {
 	round  int     // the latest in which it took part
 	pushed float64 // when; 0 before it has
 	steps  int64   // since then
@@ -44,16 +44,18 @@ type turn struct {
 	lead   float64 // the time that its reply and its push spend on their way
 }
 
-// newTurn has only the first round wait for a newcomer.
-func (r *rounds) newTurn() turn {
+func (r *rounds) period() float64 { return float64(r.pacer.Pacing().Period) }
+
+// newAttendance has only the first round wait for a newcomer.
+func (r *rounds) newAttendance() attendance {
 	if r.number == 1 && r.arrivals.Weight == 0 {
-		return turn{}
+		return attendance{}
 	}
-	return turn{round: -1}
+	return attendance{round: -1}
 }
 
 // count adds a live member or, with a sign of -1, takes it out.
-func (r *rounds) count(t *turn, sign int) {
+func (r *rounds) count(t *attendance, sign int) {
 	switch t.round {
 	case r.number:
 		r.present += sign
@@ -63,7 +65,7 @@ func (r *rounds) count(t *turn, sign int) {
 }
 
 // arrive notes a push. The member must not be counted meanwhile. joined is when it did.
-func (r *rounds) arrive(t *turn, joined, now float64) {
+func (r *rounds) arrive(t *attendance, joined, now float64) {
 	if r.arrivals.Weight == 0 {
 		r.first = now
 	}
@@ -76,9 +78,9 @@ func (r *rounds) arrive(t *turn, joined, now float64) {
 	}
 	// A push that comes before it was asked for, as at the end of an epoch, says nothing of the way.
 	if miss := now - t.aim; t.aim > 0 && miss > -t.lead {
-		t.lead += leadGain * min(miss, r.period*r.stepSeconds/2)
+		t.lead += leadGain * min(miss, r.period()*r.stepSeconds/2)
 	}
-	*t = turn{round: r.number, pushed: now, lead: t.lead}
+	*t = attendance{round: r.number, pushed: now, lead: t.lead}
 }
 
 // bounded keeps one long wait from spoiling an estimate.
@@ -117,19 +119,19 @@ func (r *rounds) end(now float64) {
 		r.stepSeconds = revise(r.stepSeconds, r.seconds/r.steps)
 		r.roundSeconds = revise(r.roundSeconds, now-r.began)
 	}
-	next := rounds{period: r.period, number: r.number + 1, awaited: r.present, began: now, stepSeconds: r.stepSeconds, roundSeconds: r.roundSeconds}
-	if length := r.period * r.stepSeconds; length > 0 {
+	next := rounds{pacer: r.pacer, number: r.number + 1, awaited: r.present, began: now, stepSeconds: r.stepSeconds, roundSeconds: r.roundSeconds}
+	if length := r.period() * r.stepSeconds; length > 0 {
 		next.aim = max(r.arrivals.Sum/r.arrivals.Weight, now-length/4) + length
 	}
 	*r = next
 }
 
 // pause returns for how long a member that is sent a publication now should train before it pushes.
-func (r *rounds) pause(t *turn, now float64) float64 {
+func (r *rounds) pause(t *attendance, now float64) float64 {
 	if r.aim == 0 {
 		return 0
 	}
-	seconds := max(r.aim-t.lead-now, leastPause*r.period*r.stepSeconds)
+	seconds := max(r.aim-t.lead-now, leastPause*r.period()*r.stepSeconds)
 	t.aim = now + seconds + t.lead
 	return seconds
 }

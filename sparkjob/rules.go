@@ -80,15 +80,6 @@ func (s Settings) Lockstep() bool {
 // Paced reports whether the servers tell workers when to push, so that their rounds line up.
 func (s Settings) Paced() bool { return s.ExchangeRule().Rounds && !s.Lockstep() }
 
-// LongestPeriod is the most steps between two exchanges of a worker. If the job is paced, a
-// period holds only on average.
-func (s Settings) LongestPeriod(period int) int {
-	if s.Paced() {
-		return maxStretch * min(period, math.MaxInt32)
-	}
-	return period
-}
-
 // Deadline is Timeout as a duration.
 func (s Settings) Deadline() time.Duration {
 	return time.Duration(s.Timeout * float64(time.Second))

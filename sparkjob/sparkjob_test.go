@@ -123,6 +123,16 @@ type script struct {
 	t *testing.T
 }
 
+func newScript(t *testing.T, text string) script {
+	s := settings(t, text)
+	return script{NewMembers(s, NewPacer(s, Layout{{Shape: []int{1_000_000}, Kind: Weight}})), t}
+}
+
+func (s script) publishes() bool {
+	due, _ := s.TakePublication(1)
+	return due
+}
+
 func (s script) join(rank int, attempt int64, session string) *Member {
 	s.t.Helper()
 	member, err := s.Join(Identity{rank, attempt, session, ""}, nil, 0)
@@ -140,11 +150,11 @@ func (s script) push(member *Member, last bool) (int, bool) {
 		s.t.Fatal(err)
 	}
 	s.Applied(member, 1)
-	return workers, s.TakePublication()
+	return workers, s.publishes()
 }
 
 func TestAPublicationComesOnceInAsManyPushesAsThereAreWorkers(t *testing.T) {
-	s := script{NewMembers(settings(t, `{"workers": 3}`)), t}
+	s := newScript(t, `{"workers": 3}`)
 	a, _, c := s.join(0, 0, "a"), s.join(1, 0, "b"), s.join(2, 0, "c")
 	var got []bool
 	for i := range 7 {
@@ -160,7 +170,7 @@ func TestAPublicationComesOnceInAsManyPushesAsThereAreWorkers(t *testing.T) {
 }
 
 func TestEachPushIsAdmittedOnce(t *testing.T) {
-	s := script{NewMembers(settings(t, `{}`)), t}
+	s := newScript(t, `{}`)
 	a := s.join(0, 0, "a")
 	s.push(a, false)
 	s.Leave(a)
@@ -179,7 +189,7 @@ func TestEachPushIsAdmittedOnce(t *testing.T) {
 }
 
 func TestANewerAttemptFencesAnOlder(t *testing.T) {
-	s := script{NewMembers(settings(t, `{}`)), t}
+	s := newScript(t, `{}`)
 	old := s.join(0, 5, "old")
 	s.join(0, 9, "new")
 	_, pushErr := s.Admit(old, Push{Seq: 1})
@@ -191,7 +201,7 @@ func TestANewerAttemptFencesAnOlder(t *testing.T) {
 }
 
 func TestStalenessHoldsBackTheFastest(t *testing.T) {
-	s := script{NewMembers(settings(t, `{"workers": 2, "staleness": 1}`)), t}
+	s := newScript(t, `{"workers": 2, "staleness": 1}`)
 	fast, slow := s.join(0, 0, "a"), s.join(1, 0, "b")
 	var got []bool
 	for _, member := range []*Member{fast, fast, slow, fast} {
@@ -205,7 +215,7 @@ func TestStalenessHoldsBackTheFastest(t *testing.T) {
 }
 
 func TestLastPushesAreWeightedAsOneMean(t *testing.T) {
-	s := script{NewMembers(settings(t, `{"workers": 4}`)), t}
+	s := newScript(t, `{"workers": 4}`)
 	a, b, idle := s.join(0, 0, "a"), s.join(1, 0, "b"), s.join(2, 0, "c")
 	if _, err := s.Admit(idle, Push{Seq: 1, Last: true}); err != nil {
 		t.Fatal(err)
@@ -242,16 +252,13 @@ func TestEarlyStoppingWeighsAllWorkersAndKeepsTheBest(t *testing.T) {
 }
 
 func TestOnlyASilentWorkerLosesItsLease(t *testing.T) {
-	s := script{NewMembers(settings(t, `{"workers": 2, "staleness": 0, "lease": 5}`)), t}
+	s := newScript(t, `{"workers": 2, "staleness": 0, "lease": 5}`)
 	waiting, frozen := s.join(0, 0, "a"), s.join(1, 0, "b")
-	if expired := s.Expire(100); len(expired) > 0 {
-		t.Fatal("a lease ended before any period was timed")
+	s.push(waiting, false)
+	if early, late := s.Expire(4), s.Expire(9); len(early) > 0 || !slices.Equal(late, []*Member{frozen}) {
+		t.Fatalf("expired: %v after 4 s, %v after 9 s", early, late)
 	}
-	s.push(waiting, false) // a period takes 1 s, which stretches the lease to 8
-	if early, late := s.Expire(7), s.Expire(9); len(early) > 0 || !slices.Equal(late, []*Member{frozen}) {
-		t.Fatalf("expired: %v after 7 s, %v after 9 s", early, late)
-	}
-	if !s.MayProceed(waiting) || !s.TakePublication() || s.Describe(9)[1].State != "expired" {
+	if !s.MayProceed(waiting) || !s.publishes() || s.Describe(9)[1].State != "expired" {
 		t.Errorf("the round did not end without the frozen worker: %+v", s.Describe(9))
 	}
 }
@@ -279,7 +286,7 @@ func TestProgressSurvivesACheckpoint(t *testing.T) {
 }
 
 func TestAPushCountsByItsBatchAmongThoseWhoTrainWithIt(t *testing.T) {
-	m := NewMembers(settings(t, `{"workers": 3}`))
+	m := newScript(t, `{"workers": 3}`).Members
 	var members []*Member
 	for rank, samples := range []int64{80, 240, 0} {
 		member, err := m.Join(Identity{Rank: rank}, nil, 0)

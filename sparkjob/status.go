@@ -15,8 +15,8 @@ type WorkerStatus struct {
 	Loss   *float32 `json:"loss"`
 }
 
-// Pace is how fast a rank goes, and how much it has done.
-type Pace struct {
+// WorkerSpeed is how fast a rank goes, and how much it has done.
+type WorkerSpeed struct {
 	Rank        int     `json:"rank"`
 	Batch       int     `json:"batch"`
 	StepSeconds float64 `json:"step_seconds"`
@@ -57,12 +57,12 @@ type Status struct {
 	// Restarts counts the times that a server took the job up again from its state folder.
 	Restarts int            `json:"restarts"`
 	Workers  []WorkerStatus `json:"workers"`
-	// Paces come from shard 0.
-	Paces   []Pace  `json:"paces,omitempty"`
-	Live    int     `json:"live"`
-	Joined  int     `json:"joined"`
-	Version uint64  `json:"version"`
-	Seconds float64 `json:"seconds"`
+	// Speeds come from shard 0.
+	Speeds  []WorkerSpeed `json:"paces,omitempty"`
+	Live    int           `json:"live"`
+	Joined  int           `json:"joined"`
+	Version uint64        `json:"version"`
+	Seconds float64       `json:"seconds"`
 	// Began and Latest are the seconds at which its first step began and its latest push came.
 	Began  float64 `json:"began"`
 	Latest float64 `json:"latest"`
@@ -75,7 +75,7 @@ type Status struct {
 	Traffic
 	// DenseBytes is computed: what rule easgd would have sent, without framing.
 	DenseBytes int64 `json:"dense_bytes"`
-	// Pacing is what the job uses now. A server of the first release does not say.
+	// Pacing is what the job uses now.
 	Pacing Pacing `json:"tempo,omitzero"`
 	// Failure says why the job was aborted.
 	Failure string  `json:"failure,omitempty"`
@@ -92,7 +92,7 @@ func (s *Status) Merge(shard Status) {
 	}
 	s.Restarts += shard.Restarts
 	s.Hosts = append(s.Hosts, shard.Hosts...)
-	s.Paces = append(s.Paces, shard.Paces...)
+	s.Speeds = append(s.Speeds, shard.Speeds...)
 	s.Add(shard.Traffic)
 	s.DenseBytes += shard.DenseBytes
 	s.Diverged = s.Diverged || shard.Diverged

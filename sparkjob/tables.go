@@ -2,9 +2,11 @@ package sparkjob
 
 import (
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 
+	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparse"
 )
 
@@ -12,13 +14,21 @@ import (
 // averaging are baselines, so they treat a table as any other tensor.
 func (s Settings) Rowwise() bool { return s.ExchangeRule().Rowwise && !s.Unpruned() }
 
-// tables returns the names of the tensors that [Settings.Tables] lists, and that can be tables.
-func (s Settings) tables(l Layout) map[string]bool {
-	names := map[string]bool{}
+// TablePlaces returns those that [Settings.Tables] lists, and whose tensors can be tables.
+func (s Settings) TablePlaces(l Layout) []int {
+	places := []int{}
 	for place := range strings.SplitSeq(s.Tables, ",") {
 		if i, err := strconv.Atoi(place); err == nil && i >= 0 && i < len(l) && l[i].canBeTable() {
-			names[l[i].Name] = true
+			places = append(places, i)
 		}
+	}
+	return places
+}
+
+func (s Settings) tables(l Layout) map[string]bool {
+	names := map[string]bool{}
+	for _, i := range s.TablePlaces(l) {
+		names[l[i].Name] = true
 	}
 	return names
 }
@@ -31,4 +41,24 @@ func (t Tensor) canBeTable() bool {
 func (s Settings) Ruled(l Layout) Layout {
 	tables := s.tables(l)
 	return slices.DeleteFunc(slices.Clone(l), func(t Tensor) bool { return tables[t.Name] })
+}
+
+// RowsAt returns the rows that start at the given places in the flat vector, and are in this shard's tables.
+func (s Shard) RowsAt(starts []int64) (rows []easgd.Row) {
+	for _, start := range starts {
+		at := int(start)
+		id := sort.Search(len(s), func(id int) bool { return at < s[id].Offset+s[id].Len })
+		if id < len(s) && s[id].Width > 0 && at >= s[id].Offset {
+			rows = append(rows, easgd.Row{Block: id, Index: (at - s[id].Offset) / s[id].Width})
+		}
+	}
+	return rows
+}
+
+// AppendStarts is the reverse of RowsAt.
+func (s Shard) AppendStarts(starts []int64, rows []easgd.Row) []int64 {
+	for _, row := range rows {
+		starts = append(starts, int64(s[row.Block].Offset+row.Index*s[row.Block].Width))
+	}
+	return starts
 }

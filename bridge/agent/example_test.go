@@ -32,15 +32,17 @@ func Example() {
 	job, err := agent.Create(ctx, cluster, sparkjob.DefaultSettings(), layout, values)
 	check(err)
 
-	staging := []float32{0, 0}
-	worker, err := agent.Join(ctx, job.Ticket(), layout, staging, agent.Options{})
+	weights := []float32{0, 0}
+	loop, err := agent.NewLoop(ctx, job.Ticket(), layout, weights, agent.Options{})
 	check(err)
-	defer worker.Close()
-	copy(staging, []float32{3, 4}) // the weights, after some training
-	worker.Push(sparkjob.Report{Steps: 24}, true)
-	check(worker.Collect())
+	defer loop.Close()
+	for range 100 {
+		weights[0]++ // a step of training
+		check(loop.Step(sparkjob.Report{Steps: 1}))
+	}
+	check(loop.Do(agent.Leave, sparkjob.Report{}))
 
 	check(job.Pull(ctx, layout, values, false))
 	fmt.Println(values)
-	// Output: [3 4]
+	// Output: [100 0]
 }

@@ -88,22 +88,10 @@ func (j *Job) Disconnect() {
 	}
 }
 
-// Read returns the layout and the centre of a job that another process owns. The
-// cluster's servers may be in any order.
-func Read(ctx context.Context, cluster Cluster, name string) (sparkjob.Layout, []float32, error) {
-	j, err := Open(ctx, cluster, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer j.Disconnect()
-	values := make([]float32, j.layout.Len())
-	return j.layout, values, j.Pull(ctx, j.layout, values, false)
-}
-
 // Layout returns that of the job's model.
 func (j *Job) Layout() sparkjob.Layout { return j.layout }
 
-// Open is for reading more of such a job than [Read] does. Disconnect must follow.
+// Open is for reading a job that another process owns. The cluster's servers may be in any order. Disconnect must follow.
 func Open(ctx context.Context, cluster Cluster, name string) (*Job, error) {
 	given := Ticket{Cluster: cluster, Job: name}
 	manifests := make([]sparkjob.Manifest, len(cluster.Servers))

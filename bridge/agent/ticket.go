@@ -6,7 +6,7 @@
 // connection is lost it reconnects, and resends the push that was not acknowledged.
 // A server that has restarted takes the published centre back from a worker's replica.
 //
-// A Job is safe for concurrent use. A Worker belongs to one goroutine.
+// A Job is safe for concurrent use. A Worker or a Loop belongs to one goroutine.
 package agent
 
 import (

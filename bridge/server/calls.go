@@ -113,7 +113,7 @@ func (s *service) Act(call arrowio.Call, action string, body []byte) (any, error
 		return ask(j, func(c *exchange.Center) (any, error) { c.Stop(); return struct{}{}, nil })
 	case sparkjob.ActionPostNote, sparkjob.ActionListNotes, sparkjob.ActionReadNote:
 		call.ChargeTo(&j.meter)
-		return ask(j, func(c *exchange.Center) (any, error) { return actOnNotes(c, action, request) })
+		return j.actOnNotes(call, action, request)
 	case sparkjob.ActionDelete:
 		if err := s.requireServerToken(call, "delete"); err != nil {
 			return nil, err
@@ -125,16 +125,16 @@ func (s *service) Act(call arrowio.Call, action string, body []byte) (any, error
 	}
 }
 
-func actOnNotes(c *exchange.Center, action string, request sparkjob.Request) (any, error) {
+func (j *job) actOnNotes(call arrowio.Call, action string, request sparkjob.Request) (any, error) {
 	switch {
 	case request.Note == nil:
 		return nil, arrowio.Errorf(arrowio.Invalid, "action %q needs a note", action)
 	case action == sparkjob.ActionPostNote:
-		return struct{}{}, c.PostNote(*request.Note)
+		return struct{}{}, j.postNote(call, *request.Note)
 	case action == sparkjob.ActionReadNote:
-		return c.ReadNote(request)
+		return ask(j, func(c *exchange.Center) (any, error) { return c.ReadNote(request) })
 	default:
-		return c.ListNotes(request)
+		return ask(j, func(c *exchange.Center) (any, error) { return c.ListNotes(request) })
 	}
 }
 

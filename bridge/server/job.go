@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"sync"
@@ -179,4 +180,19 @@ func wireError(err error) error {
 		return arrowio.Errorf(wireKinds[refusal.Kind], "%s", refusal.Message)
 	}
 	return err
+}
+
+func (j *job) postNote(ctx context.Context, part sparkjob.NotePart) error {
+	answer := make(chan error, 1)
+	j.do(func(now float64) []exchange.Action {
+		return j.center.PostNote(now, part, func(err error) { answer <- err })
+	})
+	select {
+	case err := <-answer:
+		return wireError(err)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(j.Settings.Deadline()):
+		return arrowio.Errorf(arrowio.Unavailable, "job %q could not store the note in time", j.Job)
+	}
 }

@@ -122,5 +122,12 @@ func (s *stream) receiveOne(ctx context.Context) error {
 	j.counts.up.add(update)
 	in := j.center.Check(header, update)
 	j.do(func(now float64) []exchange.Action { return j.center.Push(now, s.conn, in) })
+	if header.Last { // it may have to wait for its turn, and keeps its slot meanwhile
+		select {
+		case <-s.listen:
+			s.listen <- struct{}{}
+		case <-ctx.Done():
+		}
+	}
 	return nil
 }

@@ -77,19 +77,19 @@ func writeJobs(w io.Writer, jobs []sparkjob.Status) error {
 	}
 	fmt.Fprintln(out, "\nJOB\tRANK\tHOST\tSTATE\tSTEPS\tSTALENESS\tLOSS\tSILENT\tBATCH\tSTEP\tSPEED")
 	for _, j := range jobs {
-		paces := map[int]sparkjob.Pace{}
-		for _, p := range j.Paces {
-			paces[p.Rank] = p
+		speeds := map[int]sparkjob.WorkerSpeed{}
+		for _, p := range j.Speeds {
+			speeds[p.Rank] = p
 		}
 		for _, w := range j.Workers {
-			fmt.Fprintf(out, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%.0fs\t%s\n", terminal.Plain(j.Job), w.Rank, terminal.Plain(w.Host), terminal.Plain(w.State), w.Steps, w.Staleness, loss(w.Loss), w.Silent, pace(paces[w.Rank]))
+			fmt.Fprintf(out, "%s\t%d\t%s\t%s\t%d\t%d\t%s\t%.0fs\t%s\n", terminal.Plain(j.Job), w.Rank, terminal.Plain(w.Host), terminal.Plain(w.State), w.Steps, w.Staleness, loss(w.Loss), w.Silent, speed(speeds[w.Rank]))
 		}
 	}
 	return out.Flush()
 }
 
-// pace returns the cells of a worker's batch, step time and speed relative to the mean.
-func pace(p sparkjob.Pace) string {
+// speed returns the cells of a worker's batch, step time and speed relative to the mean.
+func speed(p sparkjob.WorkerSpeed) string {
 	batch := "-"
 	if p.Batch > 0 {
 		batch = strconv.Itoa(p.Batch)

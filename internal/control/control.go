@@ -2,7 +2,7 @@
 // a job or be a worker.
 //
 // The owner of the process writes commands to its standard input, one JSON object
-// a line, and reads one answer for each from its standard output. Values never
+// a line, and reads their answers from its standard output. Values never
 // pass through the pipes. They lie in a staging file, as float32, that both have
 // mapped. messages.go defines the commands.
 package control
@@ -34,6 +34,8 @@ type process struct {
 	owner
 	worker atomic.Pointer[agent.Worker]
 	rank   int
+	orders <-chan agent.Order // the worker's
+	ended  <-chan struct{}
 }
 
 // Run serves commands until in ends or ctx does, and then ends whatever it started.
@@ -51,26 +53,28 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 
 	answers := json.NewEncoder(out)
 	for {
+		var result any
 		select {
+		case order := <-p.orders:
+			result, err = encodeOrder(order), nil
+		case <-p.ended:
+			err = p.failure()
 		case c := <-p.commands:
-			var result any
 			run := func() { result, err = p.do(ctx, c) }
 			switch c.(type) {
-			case Hurry:
-				continue // it crossed the answer that it asked for
 			case Create, Checkpoint, Conclude, Salvage, Pull:
 				whileWorking(p.transferred(), func() { _ = answers.Encode(answer{Working: true}) }, run)
 			default:
 				run()
-			}
-			if err := answers.Encode(answerOf(result, p.explain(err))); err != nil {
-				return nil // the owner has gone, which is how an agent ends
 			}
 		case <-ctx.Done():
 			if err := context.Cause(ctx); !errors.Is(err, io.EOF) && !errors.Is(err, context.Canceled) {
 				return err
 			}
 			return nil
+		}
+		if err := answers.Encode(answerOf(result, p.explain(err))); err != nil {
+			return nil // the owner has gone, which is how an agent ends
 		}
 	}
 }
@@ -83,10 +87,7 @@ func (p *process) read(ctx context.Context, in io.Reader) error {
 			return err
 		}
 		c := l.command()
-		if _, beat := c.(Beat); beat {
-			if w := p.worker.Load(); w != nil {
-				w.Beat()
-			}
+		if p.tell(c) {
 			continue
 		}
 		select {
@@ -145,13 +146,8 @@ func (p *process) do(ctx context.Context, command any) (any, error) {
 			return p.pull(ctx, c, p.staging)
 		}
 	case w != nil:
-		switch c := command.(type) {
-		case Push:
-			return p.push(w, c)
-		case Stage:
-			if !w.Lone() {
-				w.Stage()
-			}
+		if _, stage := command.(Stage); stage {
+			w.Stage()
 			return nil, nil
 		}
 	default:

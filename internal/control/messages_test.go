@@ -54,7 +54,7 @@ func (p *python) typeOf(t reflect.Type) string {
 	case t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8:
 		return "list[" + p.typeOf(t.Elem()) + "]"
 	}
-	plain := map[reflect.Kind]string{reflect.Bool: "bool", reflect.Int: "int", reflect.Int64: "int", reflect.Float64: "float", reflect.String: "str"}
+	plain := map[reflect.Kind]string{reflect.Bool: "bool", reflect.Int: "int", reflect.Int64: "int", reflect.Float32: "float", reflect.Float64: "float", reflect.String: "str"}
 	if name, ok := plain[t.Kind()]; ok {
 		return name
 	}

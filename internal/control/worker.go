@@ -10,52 +10,51 @@ import (
 	"github.com/sparsewire/sparsewire/sparse"
 )
 
-func newsOf(w *agent.Worker) News {
-	part := w.Assignment()
-	return News{Batch: part.Batch, Quota: part.Quota, Begins: part.From, Ends: part.To, Stop: w.Stopped(), Cadence: w.Cadence()}
-}
-
 func (p *process) join(ctx context.Context, c Join) (any, error) {
-	options := agent.Options{Rank: c.Rank, Attempt: c.Attempt, Quorum: c.Quorum, QuorumWait: c.QuorumWait, Beats: true}
-	w, err := agent.Join(ctx, c.Ticket, c.Layout, p.staging, options)
+	w, order, err := agent.Join(ctx, c.Ticket, c.Layout, p.staging, c.Options)
 	if err != nil {
 		return nil, err
 	}
-	p.rank = c.Rank
+	p.rank, p.orders, p.ended = c.Rank, w.Orders(), w.Ended()
 	p.worker.Store(w)
-	return Joined{w.Position(), c.Ticket.Settings.Lockstep(), w.Lone(), w.Lone() && c.Ticket.Settings.Patience != nil, newsOf(w)}, nil
+	return Joined{w.Position(), c.Ticket.Settings.TablePlaces(c.Layout), encodeOrder(order)}, nil
 }
 
-func (p *process) push(w *agent.Worker, c Push) (any, error) {
-	if c.Partial {
-		starts := make([]int64, len(c.Rows)/8)
-		if _, err := binary.Decode(c.Rows, binary.LittleEndian, starts); err != nil {
-			return nil, err
+// tell passes on a command that has no answer of its own, and reports whether it was one.
+func (p *process) tell(command any) bool {
+	w := p.worker.Load()
+	if w == nil {
+		return command == Beat{} // while it joins
+	}
+	switch c := command.(type) {
+	case Beat:
+		w.Beat()
+	case Ask:
+		w.Ask(c.Need, c.Steps)
+	case Copied:
+		c.Copied.Rows = make([]int64, len(c.Rows)/8)
+		_, _ = binary.Decode(c.Rows, binary.LittleEndian, c.Copied.Rows) // it has the length
+		w.Copied(c.Copied)
+	default:
+		return false
+	}
+	return true
+}
+
+func encodeOrder(order agent.Order) Order {
+	rows, _ := binary.Append([]byte{}, binary.LittleEndian, order.Rows) // of a fixed size
+	return Order{order, rows}
+}
+
+// failure says why the worker has ended, once.
+func (p *process) failure() error {
+	p.ended = nil
+	for {
+		switch _, err := p.worker.Load().Next(); {
+		case errors.Is(err, sparse.ErrNotFinite):
+			return fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", p.rank, err)
+		case err != nil:
+			return err
 		}
-		w.Only(starts)
 	}
-	w.Push(c.Report, c.Last)
-	collect := w.Collect
-	select {
-	case <-w.Settled():
-	case next := <-p.commands: // nothing else may come before the answer
-		if hurry, _ := next.(Hurry); hurry.MaySkip {
-			collect = w.CollectOrSkip
-		}
-	}
-	err := collect()
-	if errors.Is(err, sparse.ErrNotFinite) {
-		err = fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", p.rank, err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	news := newsOf(w)
-	news.Share = float64(w.Retarget())
-	if c.Partial {
-		var starts []int64
-		starts, news.Taken = w.Corrected()
-		news.Rows, err = binary.Append([]byte{}, binary.LittleEndian, starts)
-	}
-	return news, err
 }

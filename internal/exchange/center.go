@@ -21,10 +21,11 @@ type State struct {
 	// ExtraState holds the part of the model that is not in its values.
 	ExtraState []sparkjob.Note `json:"notes,omitempty"`
 	// The rest is set only by a server, for its own restart.
-	Serial   int64  `json:"serial,omitempty"` // orders its checkpoints and its journal
-	Version  uint64 `json:"version,omitempty"`
-	Restarts int    `json:"restarts,omitempty"`
-	Failure  string `json:"failure,omitempty"`
+	Serial   int64     `json:"serial,omitempty"` // orders its checkpoints and its journal
+	Version  uint64    `json:"version,omitempty"`
+	Restarts int       `json:"restarts,omitempty"`
+	Failure  string    `json:"failure,omitempty"`
+	Receipts []Receipt `json:"receipts,omitempty"`
 }
 
 // Options are what a Center must know of its server.
@@ -57,11 +58,11 @@ type Center struct {
 	// once a round, so the work for each push does not grow with the workers.
 	broadcast bool
 	slowest   int     // the members' clock at the last broadcast
-	leaving   int     // the last pushes that are applied, and wait for their ack
 	applied   int     // pushes, in this process
 	pushed    float64 // when the latest push was applied
 	rewriting bool    // a publication, a snapshot or a rebase is under way
 
+	leavers  leavers
 	best     best
 	memory   memory
 	storage  storage
@@ -76,13 +77,14 @@ func NewCenter(state State, values []float32, options Options) (*Center, error) 
 	if err != nil {
 		return nil, errorf(Invalid, "%v", shard.Explain(err))
 	}
+	pacer := sparkjob.NewPacer(state.Settings, state.Layout)
 	c := &Center{
 		machine: newMachine(), Description: state.Description, Shard: shard, LayoutDigest: state.Layout.Digest(),
 		values:   center,
-		members:  sparkjob.NewMembers(state.Settings),
+		members:  sparkjob.NewMembers(state.Settings, pacer),
 		progress: sparkjob.RestoreProgress(state.Settings, state.Progress),
-		balancer: balance.New(state.Settings),
-		pacer:    sparkjob.NewPacer(state.Settings, max(1, state.Settings.Ruled(state.Layout).Weights())),
+		balancer: balance.New(state.Settings, pacer),
+		pacer:    pacer,
 		failure:  state.Failure,
 		sessions: map[Conn]*session{},
 		ranks:    make([]rank, state.Settings.Workers),
@@ -91,7 +93,7 @@ func NewCenter(state State, values []float32, options Options) (*Center, error) 
 	}
 	c.progress.Measure(center.Size())
 	for _, note := range state.ExtraState {
-		if err := c.PostNote(sparkjob.NotePart{Note: note}); err != nil {
+		if err := c.addNote(sparkjob.NotePart{Note: note}); err != nil {
 			return nil, err
 		}
 	}
@@ -112,6 +114,7 @@ func (c *Center) event(now float64, f func()) []Action {
 			c.tell(r.holder)
 		}
 	}
+	c.applyLast()
 	c.takeSnapshot()
 	c.publish()
 	c.store()
@@ -188,7 +191,7 @@ func (c *Center) Status(now float64, detail bool) sparkjob.Status {
 		Job: c.Job, Shard: c.Description.Shard, Version: c.values.Version(), Seconds: now,
 		Live: c.members.Live(), Joined: c.members.Joined(), Workers: c.members.Describe(now),
 		Pacing: c.pacer.Pacing(), Failure: c.failure, Restarts: c.recovery.restarts,
-		Totals: c.progress.Totals(), Paces: c.balancer.Paces(detail), Epochs: len(c.progress.History()),
+		Totals: c.progress.Totals(), Speeds: c.balancer.Speeds(detail), Epochs: len(c.progress.History()),
 	}
 	for i, w := range status.Workers {
 		status.Workers[i].Steps, status.Workers[i].Loss = c.progress.Position(w.Rank).Steps, c.progress.Loss(w.Rank)

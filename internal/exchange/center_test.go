@@ -134,6 +134,7 @@ func TestTheLastOfTwoWorkersThatLeaveTogetherWaitsForACheckpoint(t *testing.T) {
 	}
 	var checkpoints []int
 	for _, conn := range []Conn{1, 2} {
+		s.storage.checkpoints.running = false
 		s.want(s.Push(0, conn, s.Check(sparkjob.Push{Seq: 1, Last: true}, nil)), "apply")
 		s.storage.checkpoints.running = true // so that those who wait for the next can be counted
 		s.want(s.finish(), "")
@@ -183,5 +184,17 @@ func TestShardsInLockstepThatDisagreeOnTheRoundDoNotStopAJob(t *testing.T) {
 		s := randomFaults(seed, rng, settings)
 		s.run()
 		s.report(t, "lockstep")
+	}
+}
+
+func TestATableClaimsNoMemoryForWhitening(t *testing.T) {
+	model := sparkjob.Layout{{Name: "w", Shape: []int{100, 100}, Kind: sparkjob.Weight}, {Name: "table", Shape: []int{1_000_000, 16}, Kind: sparkjob.Weight}}
+	claim := func(rule string) int64 {
+		settings := sparkjob.DefaultSettings()
+		settings.Rule, settings.Tables = rule, "1"
+		return Claim(settings, settings.Split(model)[0], 4)
+	}
+	if more := claim(sparkjob.RuleWhiten) - claim(sparkjob.RuleFollow); more != 8*100*100 {
+		t.Errorf("whiten claims %d bytes more than follow", more)
 	}
 }

@@ -1,5 +1,5 @@
-// Package exchange is the protocol between workers and a shard, as two state machines:
-// a [Center] for a shard's server, and a [Link] for each worker's side of it.
+// Package exchange is the protocol between workers and a shard, as three state machines: a [Worker] for
+// a training loop, a [Link] for its side of each shard, and a [Center] for a shard's server.
 //
 // A machine has no I/O, no goroutine and no clock. Each of its methods that returns
 // actions is an event, and takes the time in seconds. The driver carries the actions
@@ -8,7 +8,9 @@
 //	event                          actions that may follow
 //	Center.Join, Push, Lost        Send, Listen, Close, Work, Store
 //	Center.Sent, Finish, Stored    the same: each answers one Send, Work or Store
-//	Link.Join, Begin, Hurry, Hear  Dial, Transmit, Settle
+//	Worker.Join, Ask, Copied       Order, ToLinks
+//	Worker.Settled                 the same
+//	a ToLinks, Link.Hear, Beat     Dial, Transmit, Settle, Fail
 //	Tick                           any; it answers the latest Wake
 //
 // Every decision is made here, so the simulation in this package's tests runs the code
@@ -47,11 +49,14 @@ type (
 	// Work is arithmetic on blocks. Call Run, and then [Center.Finish].
 	Work struct {
 		Task Task
-		// From and Seq identify the push that is applied.
-		From sparkjob.Identity
-		Seq  uint64
-		Run  func()
-		done func()
+		// These describe the push that is applied. A Repeat was in the centre before the server restarted.
+		From   sparkjob.Identity
+		Seq    uint64
+		Steps  int64
+		Origin easgd.Origin
+		Repeat bool
+		Run    func()
+		done   func()
 	}
 	// Store writes a checkpoint if Values is set, and otherwise only the State, as the
 	// journal. One of each may be under way. Answer with [Center.Stored].
@@ -74,6 +79,11 @@ type (
 	// Wake asks for a Tick at a time, in place of any earlier request.
 	Wake struct{ At float64 }
 
+	// ToLinks is an event for each of a worker's links.
+	ToLinks struct {
+		Event func(l *Link, now float64) []Action
+	}
+
 	// Dial opens a stream, in place of the last one. It keeps trying for Patience seconds.
 	Dial struct {
 		Hello    sparkjob.Hello
@@ -84,8 +94,10 @@ type (
 		Header sparkjob.Push
 		Update easgd.Update
 	}
-	// Settle ends a join or an exchange. The staging vector is the caller's again.
-	Settle struct{ Err error }
+	// Settle ends a link's part in a join or an exchange. Pass it to [Worker.Settled].
+	Settle struct{ Outcome Outcome }
+	// Fail ends the worker.
+	Fail struct{ Err error }
 )
 
 func (Send) isAction()      {}
@@ -99,6 +111,9 @@ func (Wake) isAction()      {}
 func (Dial) isAction()      {}
 func (Transmit) isAction()  {}
 func (Settle) isAction()    {}
+func (Fail) isAction()      {}
+func (ToLinks) isAction()   {}
+func (Order) isAction()     {}
 
 // Task names a kind of Work.
 type Task string

@@ -1,9 +1,7 @@
 package exchange
 
 import (
-	"cmp"
 	"math"
-	"slices"
 
 	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -39,7 +37,7 @@ type Packet struct {
 
 // Link is a worker's end of one shard: its replica, and its conversation with the server.
 //
-// It works on the staging vector only from a Join or a Begin until its Settle. In between
+// It works on the staging vector only from a join or a begin until its Settle. In between
 // it keeps the replies that come, but after a Beat it does reconnect and help a server to recover.
 type Link struct {
 	machine
@@ -49,16 +47,15 @@ type Link struct {
 	replica  *easgd.Replica
 	inbox    []Packet
 
-	revision  int  // the server's; 0 until the stream's first reply has come
+	greeted   bool // the stream's first reply has come
 	connected bool // that reply has been taken in
 	lost      bool // the stream has ended, and no other has been dialled
 	heard     float64
 	sent      float64
 
-	state      sparkjob.Reply // the latest
-	position   sparkjob.Position
-	assignment sparkjob.Assignment // the latest
-	rows       int64               // as the worker reported them
+	state   sparkjob.Reply // the latest
+	outcome Outcome        // so far
+	rows    int64          // as the worker reported them
 
 	seq     uint64
 	pending *outgoing       // the push that is not settled yet
@@ -67,22 +64,32 @@ type Link struct {
 	// taken a step from there, all that it holds was learnt from the version that it had before.
 	caughtUp, behind *uint64
 	finished         bool
-	unsure           bool // it is lone, and the centre may differ from the replica
-	lap              lap
-	pacing           sparkjob.Pacing
-	only             easgd.PushOptions
-	taken            bool
-	turn             *turn // nil while the caller holds the staging vector
+	unsure           bool  // it is lone, and the centre may differ from the replica
+	tableBytes       int   // as of the latest Settle
+	wait             *wait // nil while the caller holds the staging vector
+}
+
+// Outcome is what a link has to tell its worker of a join or an exchange.
+type Outcome struct {
+	position   sparkjob.Position
+	assignment sparkjob.Assignment
+	pacing     sparkjob.Pacing
+	stop       bool
+	pause      float64 // see [sparkjob.Reply.Pause]
+	sent       bool    // it has made a push of the weights
+	published  bool    // and that has come back
+	tableBytes int     // that the tables' rows took, both ways
 }
 
 type outgoing struct {
 	Transmit
-	version uint64 // the replica's, when it was made
-	overdue bool   // training has gone on without its ack
+	version   uint64 // the replica's, when it was made
+	forgotten bool   // the server has restarted since
+	overdue   bool   // training has gone on without its ack
 }
 
-// turn is what a join or an exchange waits for.
-type turn struct {
+// wait is what a join or an exchange waits for.
+type wait struct {
 	joining     bool
 	quorum      int
 	publication bool    // that carries the push
@@ -90,70 +97,65 @@ type turn struct {
 	until       float64 // when to stop waiting for the quorum or the ack
 }
 
-// NewLink starts from the weights now in staging, the model's flat vector.
-func NewLink(settings sparkjob.Settings, hello sparkjob.Hello, shard sparkjob.Shard, staging []float32) *Link {
+func newLink(settings sparkjob.Settings, hello sparkjob.Hello, shard sparkjob.Shard, staging []float32) *Link {
 	replica := easgd.NewReplica(settings.ExchangeRule(), shard.Blocks(), shard.View(staging))
-	return &Link{machine: newMachine(), settings: settings, hello: hello, shard: shard, replica: replica, pacing: settings.Pacing()}
+	return &Link{machine: newMachine(), settings: settings, hello: hello, shard: shard, replica: replica, outcome: Outcome{pacing: settings.Pacing()}}
 }
+
+// Shard returns the link's part of the model.
+func (l *Link) Shard() sparkjob.Shard { return l.shard }
 
 // event runs f, takes in the replies if it may, and settles if it can.
 func (l *Link) event(now float64, f func() error) []Action {
 	l.now = now
 	err := f()
-	for err == nil && l.turn != nil && len(l.inbox) > 0 && (l.inbox[0].Err == nil || !l.complete()) {
+	for err == nil && l.wait != nil && len(l.inbox) > 0 && (l.inbox[0].Err == nil || !l.complete()) {
 		err = l.takeIn()
 	}
-	if l.turn != nil && err == nil {
+	if l.wait != nil && err == nil {
 		err = l.settle()
 	}
-	if err != nil && l.turn != nil {
-		l.turn = nil
-		l.do(Settle{err})
+	if err != nil && l.wait != nil {
+		l.wait = nil
+		l.do(Fail{err})
 	} else if err != nil {
 		l.inbox = append(l.inbox, Packet{Err: err})
 	}
 	return l.take()
 }
 
-// Join connects, and waits up to so many seconds for a quorum of ranks. Follow its Settle with [Agree].
-func (l *Link) Join(now float64, quorum int, seconds float64) []Action {
+// join connects, and waits up to so many seconds for a quorum of ranks.
+func (l *Link) join(now float64, quorum int, seconds float64) []Action {
 	return l.event(now, func() error {
-		l.hello.Digest, l.turn = l.replica.Digest(), &turn{joining: true, quorum: quorum, until: now + seconds}
+		l.hello.Digest, l.wait = l.replica.Digest(), &wait{joining: true, quorum: quorum, until: now + seconds}
 		l.do(Dial{l.hello, min(ConnectSeconds, l.settings.Timeout)})
 		return nil
 	})
 }
 
-// Agree returns where a worker that has joined all its shards goes on from. That is the
-// earliest of their positions, since one of them may have lost steps in a restart.
-func Agree(links []*Link) sparkjob.Position {
-	at := slices.MinFunc(links, func(a, b *Link) int {
-		return cmp.Or(cmp.Compare(a.position.Steps, b.position.Steps), cmp.Compare(a.position.Epochs, b.position.Epochs))
-	}).position
-	for _, l := range links {
-		if l.position != at {
-			l.position, l.unsent.From = at, &at
-		}
+// moveTo has the rank go on from a position, which the shard hears of if it had another.
+func (l *Link) moveTo(at sparkjob.Position) {
+	if l.outcome.position != at {
+		l.outcome.position, l.unsent.From = at, &at
 	}
-	return at
 }
 
-// Begin starts an exchange of the weights in staging. If the push before is still pending,
+// begin starts an exchange of the weights in staging. If the push before is still pending,
 // it only goes on with that one.
-func (l *Link) Begin(now float64, report sparkjob.Report, last bool) []Action {
+func (l *Link) begin(now float64, c Copied, last bool) []Action {
 	return l.event(now, func() error {
-		follows := l.settings.ExchangeRule().Follows
+		follows, report := l.settings.ExchangeRule().Follows, c.Report
+		o := easgd.PushOptions{Last: last, Partial: c.Partial, Rows: l.shard.RowsAt(c.Rows)}
 		// A follower gets one correction an exchange, so it waits for the publication that
 		// carries its push, unless the next exchange is due first.
-		l.turn = &turn{publication: !last && (follows || l.settings.Lockstep()), until: math.Inf(1)}
-		l.lap = lap{began: now, before: now - l.lap.began}
+		l.wait = &wait{publication: !last && (follows || l.settings.Lockstep()), until: math.Inf(1)}
+		l.outcome.pause, l.outcome.sent = 0, false
 		l.redial()
 		l.unsent.Merge(report)
 		l.rows = max(l.rows, report.Rows)
 		if l.pending != nil {
-			l.only.Skip, l.taken = true, false
-			_, err := l.replica.Push(l.only)
-			l.only = easgd.PushOptions{}
+			o.Skip = true
+			_, err := l.replica.Push(o)
 			return err
 		}
 		// An elastic force must pull towards the newest centre. A follower's x - r is the
@@ -166,14 +168,14 @@ func (l *Link) Begin(now float64, report sparkjob.Report, last bool) []Action {
 		if l.caughtUp != nil || report.Steps > 0 {
 			l.behind, l.caughtUp = l.caughtUp, nil
 		}
-		return l.push(last)
+		return l.push(o)
 	})
 }
 
-func (l *Link) push(last bool) error {
+func (l *Link) push(o easgd.PushOptions) error {
 	l.seq++
-	header := sparkjob.Push{Seq: l.seq, Version: l.state.Version, Last: last, Report: l.unsent}
-	if header.Held = !last && l.replica.Awaits(l.newest()); l.settings.Paced() {
+	header := sparkjob.Push{Seq: l.seq, Version: l.state.Version, Last: o.Last, Report: l.unsent}
+	if header.Early = !o.Last && l.replica.Awaits(l.newest()); l.settings.Paced() {
 		header.Version = max(header.Version, l.state.Due) // until then its own move stood in for the round's
 	}
 	if l.behind != nil {
@@ -181,22 +183,34 @@ func (l *Link) push(last bool) error {
 	}
 	// The others have probably learnt the same as a worker that is behind. If none is
 	// left to take the excess back, it keeps its progress until its own steps have.
-	withheld := header.Held || l.behind != nil && (last || l.state.Live <= 1)
-	l.lap.pushed = !withheld && !last
-	o := l.only
-	l.only, l.taken = easgd.PushOptions{}, !withheld
+	o.Skip = header.Early || l.behind != nil && (o.Last || l.state.Live <= 1)
+	o.Workers, o.Density = max(1, l.state.Live), l.outcome.pacing.Density
+	// A lone worker's push is exact wherever the job may return the centre: at its end, and at an epoch that may be the best.
 	mayBeBest := header.EpochEnd != nil && l.settings.Patience != nil && (header.EpochEnd.Weight > 0 || header.Scores != nil)
-	header.Values = !withheld && l.settings.Lone && (last || mayBeBest || l.replica.Unpruned(l.pacing.Density))
-	o.Workers, o.Density, o.Last, o.Skip, o.Values = max(1, l.state.Live), l.pacing.Density, last, withheld, header.Values
-	o.Buffers = last || header.Values || header.EpochEnd != nil || l.seq%bufferPeriod == 1
+	o.Values = l.settings.Lone && (o.Last || mayBeBest || l.replica.Unpruned(o.Density))
+	o.Buffers = o.Last || o.Values || header.EpochEnd != nil || l.seq%bufferPeriod == 1
 	update, err := l.replica.Push(o)
 	if err != nil {
 		return err
 	}
+	header.Values, l.outcome.sent = o.Values, !o.Skip
 	l.pending, l.unsent, l.heard = &outgoing{Transmit: Transmit{header, update}, version: l.state.Version}, sparkjob.Report{}, l.now
 	if l.connected {
 		return l.transmitPending()
 	}
+	return nil
+}
+
+// transmitPending sends the push that is not acknowledged. A server that has restarted may lack any of
+// a lone worker's pushes, and publishes nothing that would show which. So it gets all values anew.
+func (l *Link) transmitPending() (err error) {
+	if l.unsure {
+		l.unsure, l.pending.Header.Values = false, true
+		if l.pending.Update, err = l.replica.Snapshot(true); err != nil {
+			return err
+		}
+	}
+	l.transmit(l.pending.Transmit)
 	return nil
 }
 
@@ -211,11 +225,11 @@ func (l *Link) newest() uint64 {
 	return version
 }
 
-// Hurry says that the next exchange is due. With maySkip, training goes on without a
+// hurry says that the caller waits. With maySkip, training goes on without a
 // shard that is out of reach or slow to answer.
-func (l *Link) Hurry(now float64, maySkip bool) []Action {
+func (l *Link) hurry(now float64, maySkip bool) []Action {
 	return l.event(now, func() error {
-		t := l.turn
+		t := l.wait
 		if t == nil || t.joining {
 			return nil
 		}
@@ -247,7 +261,7 @@ func (l *Link) Beat(now float64) []Action {
 }
 
 func (l *Link) beat() {
-	if l.revision > 0 && !l.finished {
+	if l.greeted && !l.finished {
 		l.transmit(Transmit{Header: sparkjob.Push{Beat: true}})
 	}
 }
@@ -257,26 +271,28 @@ func (l *Link) transmit(t Transmit) {
 	l.do(t)
 }
 
-// complete reports whether the turn has all that it waits for.
+// complete reports whether the wait has all that it waits for.
 func (l *Link) complete() bool {
-	if t := l.turn; t.joining {
+	if t := l.wait; t.joining {
 		return l.connected && (l.state.Joined >= t.quorum || l.now >= t.until)
 	}
 	// A lone elastic worker moves the centre most of the way, and would repeat that move on a
 	// replica that lacks it. Its publication waits for no other worker.
 	lone := !l.settings.ExchangeRule().Follows && l.state.Live == 1 && !l.pending.Header.Last
-	return l.connected && l.state.Ack >= l.seq && (!l.turn.publication && !lone || l.state.Version >= l.state.Due)
+	return l.connected && l.state.Ack >= l.seq && (!l.wait.publication && !lone || l.state.Version >= l.state.Due)
 }
 
-// settle ends the turn, if it is complete or is to be skipped.
+// settle ends the wait, if it is complete or is to be skipped.
 func (l *Link) settle() error {
-	switch t := l.turn; {
+	l.outcome.published = false
+	switch t := l.wait; {
 	case l.complete() && t.joining:
 	case l.complete():
-		l.position.Advance(l.pending.Header.Report)
+		l.outcome.position.Advance(l.pending.Header.Report)
 		if p := l.pending; p.overdue && l.state.Version > p.version+maxLag && !l.settings.Lone {
 			l.caughtUp = new(p.version)
 		}
+		l.outcome.published = l.outcome.sent && !l.pending.forgotten && l.state.Version >= l.state.Due
 		l.finished, l.pending = l.pending.Header.Last, nil
 		l.replica.Release(l.state.Due, l.state.Version)
 	case t.hurried && l.connected && l.now >= t.until && l.now-l.heard > l.settings.Timeout:
@@ -290,17 +306,8 @@ func (l *Link) settle() error {
 		}
 		return nil
 	}
-	l.turn, l.lap.took = nil, l.now-l.lap.began
-	l.do(Settle{})
+	l.outcome.stop, l.outcome.tableBytes = l.state.Stop, l.replica.TableBytes()-l.tableBytes
+	l.wait, l.tableBytes = nil, l.replica.TableBytes()
+	l.do(Settle{l.outcome})
 	return nil
 }
-
-// Stage writes the replica of the published centre to staging. Like the two methods
-// below, it is for the time between a Settle and the next Begin.
-func (l *Link) Stage() { l.replica.Stage() }
-
-// Stopped reports whether the job has stopped early.
-func (l *Link) Stopped() bool { return l.state.Stop }
-
-// Assignment returns the worker's batch size and quota.
-func (l *Link) Assignment() sparkjob.Assignment { return l.assignment }

@@ -1,7 +1,6 @@
 package exchange
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/sparsewire/sparsewire/easgd"
@@ -162,53 +161,5 @@ func (c *Center) boundReaders() {
 		if !fits {
 			c.close(r.holder, errorf(Unavailable, "the worker reads too slowly for the server's memory"))
 		}
-	}
-}
-
-// PostNote adds part of a worker's note.
-func (c *Center) PostNote(part sparkjob.NotePart) error {
-	c.notes.Forget(c.progress)
-	if size := int64(min(c.notes.Size(part), sparkjob.MaxNoteBytes)); size > c.memory.notes {
-		if !c.memory.borrow(size - c.memory.notes) {
-			return errorf(TooLarge, "the server has no room for validation scores or module state: raise its --memory")
-		}
-		c.memory.notes = size
-	}
-	return noteError(c.notes.Post(part))
-}
-
-// notesAt returns the notes as they are now, or as they were at the best epoch; see [Center.Best].
-func (c *Center) notesAt(best bool, epoch int) (*sparkjob.Notes, error) {
-	if !best {
-		return &c.notes, nil
-	}
-	_, err := c.Best(epoch)
-	return &c.best.notes, err
-}
-
-// ReadNote returns part of a note.
-func (c *Center) ReadNote(r sparkjob.Request) (sparkjob.NotePart, error) {
-	notes, err := c.notesAt(r.Best, r.Epoch)
-	if err != nil {
-		return sparkjob.NotePart{}, err
-	}
-	part, err := notes.Read(*r.Note)
-	return part, noteError(err)
-}
-
-// ListNotes returns the ranks that have a note for an epoch; see [sparkjob.Notes.Ranks].
-func (c *Center) ListNotes(r sparkjob.Request) ([]int, error) {
-	notes, err := c.notesAt(r.Best, r.Epoch)
-	return notes.Ranks(r.Note.Epoch, c.progress), err
-}
-
-func noteError(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, sparkjob.ErrNotesFull):
-		return errorf(TooLarge, "%v", err)
-	default: // the server has restarted in the middle of a note, so the client starts over
-		return errorf(NotFound, "%v", err)
 	}
 }

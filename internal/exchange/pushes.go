@@ -48,7 +48,7 @@ func (c *Center) Push(now float64, conn Conn, in Incoming) []Action {
 		case !s.welcomed:
 			c.rebase(s, append(easgd.Update{}, in.update...))
 		case in.header.Beat:
-			c.members.Hear(s.member, now)
+			c.members.Excuse(s.member, now)
 			c.do(Listen{conn})
 		default:
 			c.apply(s, in)
@@ -74,23 +74,33 @@ func (c *Center) apply(s *session, in Incoming) {
 		Rank: member.Rank, Workers: workers, Weight: c.members.Weight(member), Lag: version - min(version, header.Version), Last: header.Last,
 		Values: header.Values,
 	}
+	push, receipt := in.push, &c.ranks[member.Rank].receipt
+	work := Work{Task: Apply, From: member.Identity, Seq: header.Seq, Steps: header.Steps, Origin: origin}
+	if work.Repeat = receipt.Session == member.Session && receipt.Seq >= header.Seq && !header.Values; work.Repeat {
+		push = nil
+	}
 	var size float64
-	push := in.push
-	c.do(Work{Task: Apply, From: member.Identity, Seq: header.Seq,
-		Run: func() {
-			if c.values.Apply(push, origin); header.Last { // no publication need follow it
-				size = c.values.Size()
-			}
-		},
-		done: func() {
-			c.applied++
-			keep := c.record(member.Rank, header)
-			if header.Last {
-				c.progress.Measure(size)
-			}
-			c.secure(s, header, keep)
-		},
-	})
+	work.Run = func() {
+		if c.values.Apply(push, origin); header.Last { // no publication need follow it
+			size = c.values.Size()
+		}
+	}
+	work.done = func() {
+		if c.applied++; !work.Repeat {
+			*receipt = Receipt{member.Rank, member.Session, header.Seq, c.members.NextVersion()}
+		}
+		keep := c.record(member.Rank, header)
+		if header.Last {
+			c.leavers.applying--
+			c.progress.Measure(size)
+		}
+		c.secure(s, header, keep)
+	}
+	if header.Last {
+		c.leavers.waiting = append(c.leavers.waiting, work)
+	} else {
+		c.do(work)
+	}
 }
 
 // record takes in a push's report, and returns whether the centre is now the best.
@@ -105,25 +115,22 @@ func (c *Center) record(rank int, header sparkjob.Push) bool {
 		c.balancer.Observe(rank, header.Report, c.now)
 	}
 	c.pacer.Observe(header.Report, c.members.Live())
-	c.members.SetPeriod(c.pacer.Pacing().Period)
 	c.storage.changed, c.storage.unsaved = true, true
 	return c.progress.Record(rank, header.Report, header.Last, c.now)
 }
 
 // secure holds a push's ack until a restart could no longer lose what no worker would repeat.
 func (c *Center) secure(s *session, header sparkjob.Push, keep bool) {
-	acknowledge := func() { c.acknowledge(s) }
-	if header.Last {
-		c.leaving++
-		acknowledge = func() {
-			c.leaving--
-			c.acknowledge(s)
+	acknowledge := func() {
+		if header.Last {
+			c.leavers.unacked--
 		}
+		c.acknowledge(s)
 	}
 	switch {
 	case keep:
 		c.keepBest(acknowledge)
-	case header.Last && c.members.Live() <= c.leaving: // no replica will hold the centre now, so the disk must
+	case header.Last && c.members.Live() <= c.leavers.unacked: // no replica will hold the centre now, so the disk must
 		c.afterWrite(&c.storage.checkpoints, acknowledge)
 	case header.Last, header.EpochEnd != nil && c.Settings.Patience != nil: // shards must agree on the best epoch
 		c.afterWrite(&c.storage.journal, acknowledge)
@@ -148,13 +155,12 @@ func (c *Center) acknowledge(s *session) {
 	r.waiting = nil
 }
 
-// publish starts a publication, if one is due. Once all workers are leaving, it would only change
-// the centre behind the back of the checkpoint that they wait for.
+// publish starts a publication, if one is due.
 func (c *Center) publish() {
-	if c.rewriting || c.failure != "" || c.members.Live() <= c.leaving {
+	if c.rewriting || c.failure != "" || c.leavers.unacked > 0 {
 		return
 	}
-	if due, at := c.members.TakeRound(c.now); !due {
+	if due, at := c.members.TakePublication(c.now); !due {
 		c.wake(at)
 		return
 	}

@@ -1,6 +1,8 @@
 package exchange
 
 import (
+	"math"
+
 	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
@@ -19,9 +21,11 @@ type recovery struct {
 	base     uint64 // the first version since the restart
 
 	checkpointed *sparkjob.Progress // what the checkpoint's values have been trained on
-	unfinished   int                // ranks
-	donor        *session           // has been asked for its replica
-	asked        float64
+	// The receipts of the checkpoint, and the newest that are stored.
+	saved, stored []Receipt
+	unfinished    int      // ranks
+	donor         *session // has been asked for its replica
+	asked         float64
 }
 
 // Stored is what a server finds of a job when it starts.
@@ -43,7 +47,7 @@ func Restore(stored Stored, base uint64, options Options) (*Center, error) {
 	if j := stored.Journal; j != nil && j.Serial > saved.Serial {
 		state.Progress, state.ExtraState, state.Serial, state.Failure = j.Progress, j.ExtraState, j.Serial, j.Failure
 		state.Progress.BestKept = saved.Progress.BestKept && j.Progress.Totals.BestEpoch == saved.Progress.Totals.BestEpoch
-		state.Restarts = max(j.Restarts, saved.Restarts)
+		state.Restarts, state.Receipts = max(j.Restarts, saved.Restarts), j.Receipts
 	}
 	c, err := NewCenter(state, stored.Values, options)
 	if err != nil {
@@ -59,6 +63,7 @@ func Restore(stored Stored, base uint64, options Options) (*Center, error) {
 	}
 	c.recovery = recovery{
 		active: true, restarts: state.Restarts + 1, restored: saved.Version, base: base,
+		saved: saved.Receipts, stored: state.Receipts,
 		checkpointed: sparkjob.RestoreProgress(saved.Settings, saved.Progress),
 	}
 	for rank := range c.ranks {
@@ -86,7 +91,9 @@ func (c *Center) recover() {
 	awaited, back := r.unfinished, 0
 	for _, rank := range c.ranks {
 		if s := rank.holder; s != nil {
-			back++
+			if !c.progress.Finished(s.member.Rank) { // one whose last ack was lost stands in for nobody
+				back++
+			}
 			if s.hello.Resume != nil && (newest == nil || s.hello.Resume.Version > newest.hello.Resume.Version) {
 				newest = s
 			}
@@ -129,8 +136,10 @@ func (c *Center) rebase(donor *session, replica easgd.Update) {
 			c.close(donor, errorf(Invalid, "%v", c.Shard.Explain(err)))
 			return
 		}
-		if donor == nil {
+		if c.keepReceipts(r.saved, math.MaxUint64, base); donor == nil {
 			c.rewind()
+		} else {
+			c.keepReceipts(r.stored, version, base)
 		}
 		c.members.Rebase(base, c.now)
 		c.recovery = recovery{restarts: r.restarts, restored: version, base: base}

@@ -26,7 +26,7 @@ func (l *Link) Hear(now float64, packets ...Packet) []Action {
 func (l *Link) hear(p Packet) error {
 	switch {
 	case p.Lost:
-		for l.turn != nil && len(l.inbox) > 0 {
+		for l.wait != nil && len(l.inbox) > 0 {
 			if err := l.takeIn(); err != nil {
 				return err
 			}
@@ -39,10 +39,9 @@ func (l *Link) hear(p Packet) error {
 		}
 		l.transmit(Transmit{sparkjob.Push{Version: l.state.Version}, snapshot})
 	default:
-		if l.inbox = append(l.inbox, p); p.Reply.Revision > 0 {
-			if l.revision = p.Reply.Revision; l.hello.Beats {
-				l.beat()
-			}
+		if l.inbox = append(l.inbox, p); p.Reply.Position != nil {
+			l.greeted = true
+			l.beat()
 		}
 	}
 	return nil
@@ -51,14 +50,14 @@ func (l *Link) hear(p Packet) error {
 // reconnect goes on from the replies that have been taken in. Any others count as never sent.
 func (l *Link) reconnect() {
 	if l.connected {
-		position := l.position
+		position := l.outcome.position
 		if l.pending != nil && l.state.Ack >= l.seq {
 			position.Advance(l.pending.Header.Report)
 		}
 		l.hello.Digest = ""
 		l.hello.Resume = &sparkjob.Resume{Version: l.state.Version, Acked: l.state.Ack, Live: l.state.Live, Position: position}
 	}
-	if l.inbox, l.connected, l.revision, l.lost = nil, false, 0, !l.finished; l.turn != nil {
+	if l.inbox, l.connected, l.greeted, l.lost = nil, false, false, !l.finished; l.wait != nil {
 		l.redial()
 	}
 }
@@ -88,15 +87,15 @@ func (l *Link) takeIn() error {
 		}
 	}
 	if t := p.Reply.Pacing; t != nil {
-		l.pacing = *t
+		l.outcome.pacing = *t
 	}
 	if p.Reply.Pause > 0 {
-		l.lap.pause = float64(p.Reply.Pause) / 1e6
+		l.outcome.pause = float64(p.Reply.Pause) / 1e6
 	}
 	if a := p.Reply.Assignment; a != nil {
-		quota := cmp.Or(a.Quota, l.assignment.Quota)
-		l.assignment = *a
-		l.assignment.Quota = quota
+		quota := cmp.Or(a.Quota, l.outcome.assignment.Quota)
+		l.outcome.assignment = *a
+		l.outcome.assignment.Quota = quota
 	}
 	return l.replica.Receive(p.Update, p.Reply.Snapshot)
 }
@@ -104,18 +103,18 @@ func (l *Link) takeIn() error {
 func (l *Link) welcomed(reply, before sparkjob.Reply) error {
 	l.connected = true
 	if l.hello.Resume == nil && reply.Position != nil {
-		l.position = *reply.Position
+		l.outcome.position = *reply.Position
 	}
 	if reply.Restored != nil {
 		if l.pending != nil && before.Ack >= l.seq {
 			l.replica.Release(before.Due, 0) // acknowledged, so it is settled with the others
 		}
 		if l.pending != nil {
-			l.pending.overdue = false // the jump in the version is no sign that it has missed anything
+			l.pending.forgotten, l.pending.overdue = true, false // the jump in the version is no sign that it has missed anything
 		}
 		l.replica.Restarted(*reply.Restored)
-		l.lap.pushed, l.unsure = false, l.settings.Lone
-		l.unsent.Planned, l.unsent.Rows = max(l.unsent.Planned, l.assignment.Quota), l.rows // the server has forgotten them
+		l.unsure = l.settings.Lone
+		l.unsent.Planned, l.unsent.Rows = max(l.unsent.Planned, l.outcome.assignment.Quota), l.rows // the server has forgotten them
 	}
 	if l.pending != nil && l.state.Ack < l.seq {
 		return l.transmitPending()

@@ -9,9 +9,7 @@ import (
 func pacedSimulation(workers int) *simulation {
 	settings := sparkjob.DefaultSettings()
 	settings.Rule, settings.Workers = sparkjob.RuleWhiten, workers
-	s := newSimulation(1, settings)
-	s.allHeed = true
-	return s
+	return newSimulation(1, settings)
 }
 
 // All times here are simulated.
@@ -56,4 +54,36 @@ func TestRoundsGoOnWithoutAFrozenWorkerLongBeforeItsLeaseEnds(t *testing.T) {
 	}
 	s.run()
 	s.report(t, "a frozen worker")
+}
+
+func TestAJobsTablesCountAgainstItsBandwidth(t *testing.T) {
+	settings := sparkjob.DefaultSettings()
+	settings.Rule, settings.Workers, settings.Bandwidth, settings.Tables = sparkjob.RuleWhiten, 2, "100kbit", "1,2"
+	s := newSimulation(1, settings)
+	s.period = 600
+	first := s.launch(0, 0, 2, fastRoute)
+	s.launch(1, 0, 2, fastRoute)
+	s.runUntil(1e4, func() bool { return first.at.Epochs == 1 })
+	began, bytes := s.now, first.wires[0].bytes
+	s.runUntil(1e4, func() bool { return first.at.Epochs == epochs })
+	if used := 8 * float64(first.wires[0].bytes-bytes) / (s.now - began) / 1e5; used < 0.3 || used > 0.55 {
+		t.Errorf("a worker's exchanges took %.2f of its link, and are to take about half", used)
+	}
+	s.run()
+	s.report(t, "tables on a narrow link")
+}
+
+func TestASlowWorkersQuotaGivesNoticeInTheCurrentPeriod(t *testing.T) {
+	settings := sparkjob.DefaultSettings()
+	settings.Rule, settings.Workers, settings.Bandwidth, settings.BatchSize = sparkjob.RuleWhiten, 3, "100kbit", batchSize
+	s := newSimulation(1, settings)
+	s.period = 200
+	for rank, period := range []float64{0.5, 0.5, 60} {
+		s.launch(rank, 0, period, fastRoute)
+	}
+	s.run()
+	s.report(t, "a slow worker on a narrow link")
+	if slow := s.trainers[2]; slow.quota > s.plan()/2 {
+		t.Errorf("%v has kept %d of %d samples", slow, slow.quota, s.plan())
+	}
 }

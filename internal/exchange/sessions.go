@@ -19,6 +19,7 @@ type rank struct {
 	// so once a newer attempt has the rank, nothing of an older one is still on its way in.
 	busy    bool
 	waiting []*session
+	receipt Receipt
 }
 
 // session is one worker's stream.
@@ -76,9 +77,7 @@ func (c *Center) admit(s *session) {
 	s.member, r.holder = member, s
 	c.close(old, memberError(sparkjob.ErrFenced))
 	c.do(Log{false, "worker joined", []any{"rank", member.Rank, "host", member.Host, "attempt", member.Attempt, "resumed", s.hello.Resume != nil}})
-	if s.hello.Beats { // which it can send only once it has downloaded the model
-		c.members.Excuse(member, c.now+c.Settings.Timeout)
-	}
+	c.members.Excuse(member, c.now+c.Settings.Timeout) // it can give a sign of life only once it has downloaded the model
 	c.wake(c.now + joinNewsDelay)
 	c.tell(s)
 }
@@ -183,7 +182,7 @@ func (c *Center) welcome(s *session) {
 		return
 	}
 	reply := c.news(s)
-	reply.Position, reply.Revision = new(c.progress.Position(s.member.Rank)), sparkjob.Revision
+	reply.Position = new(c.progress.Position(s.member.Rank))
 	if resume != nil && c.recovery.predates(resume.Version) {
 		reply.Restored = new(c.recovery.restored)
 	}
@@ -203,7 +202,7 @@ func (c *Center) news(s *session) sparkjob.Reply {
 		reply.Joined = c.members.Joined()
 	}
 	now := sparkjob.Assignment{Batch: c.balancer.Batch(s.member.Rank), Quota: c.balancer.Quota(s.member.Rank)}
-	if now.From, now.To = c.progress.Stretch(s.member.Rank); c.Description.Shard == 0 && now != s.assigned {
+	if now.From, now.To = c.progress.Range(s.member.Rank); c.Description.Shard == 0 && now != s.assigned {
 		reply.Assignment = &now
 	}
 	return reply

@@ -25,13 +25,15 @@ const (
 	// Each of two shards is large enough to be pruned to signs.
 	weights                            = 8192
 	epochs, periodsPerEpoch, bestEpoch = 4, 8, 2
-	// The head is exchanged row by row if the settings say so.
-	headStart, headRows, headWidth = weights - 192, 24, 8
+	// Only last pushes move the marks, which follow those weights.
+	marks = 64
 )
 
+// The head is exchanged row by row if the settings say so.
 var layout = sparkjob.Layout{
 	{Name: "body", Shape: []int{weights - 192}, Kind: sparkjob.Weight},
-	{Name: "head", Shape: []int{headRows, headWidth}, Kind: sparkjob.Weight},
+	{Name: "head", Shape: []int{24, 8}, Kind: sparkjob.Weight},
+	{Name: "marks", Shape: []int{marks}, Kind: sparkjob.Weight},
 	{Name: "count", Shape: []int{1}, Kind: sparkjob.Buffer},
 }
 
@@ -52,23 +54,37 @@ func layoutFor(settings sparkjob.Settings) sparkjob.Layout {
 // decides. All the time it checks that
 //
 //   - each session's pushes are applied in order, once, and never after a newer attempt has joined;
+//   - a last push is in the centre once, through restarts too, and no publication takes from it;
+//   - a worker that has left counts as a peer for two periods more, and a smaller quota gives two periods' notice;
 //   - a replica holds exactly what was published under its version;
 //   - a restart goes on from the newest replica;
 //   - a worker that is alive and connected keeps its lease, however slow its steps;
 //   - slow readers stay within the server's memory.
 //
 // At the end every worker has finished, each step is counted once, each restart is counted,
-// every shard has the same best epoch, the centre is at the target, and it outlives one more crash.
+// every shard has the same best epoch, the centre is at the target, and it and each
+// worker's extra state outlive one more crash.
 type simulation struct {
 	*clock
-	settings               sparkjob.Settings
-	layout                 sparkjob.Layout
-	initial, target, noise []float32
-	duplicates             float64 // the share of the pushes that are sent twice
-	allHeed                bool    // see heedsCadence
-	servers                []*server
-	trainers               []*trainer // each rank's latest attempt
-	unfinished             int
+	settings                   sparkjob.Settings
+	layout                     sparkjob.Layout
+	initial, target, noise     []float32
+	duplicates                 float64 // the share of the pushes that are sent twice
+	period                     int64   // the steps that go half of the way to the target
+	rows                       []row   // of the tables
+	accelerated, hasExtraState bool
+	servers                    []*server
+	trainers                   []*trainer // each rank's latest attempt
+	unfinished                 int
+	leaving                    func() // follows a last push
+}
+
+type row struct{ start, width int }
+
+// plan is each rank's samples.
+// A narrow link makes pushes rare and sparse, so that job is longer.
+func (s *simulation) plan() int64 {
+	return epochs * periodsPerEpoch * s.period * batchSize * int64(1+min(1, len(s.settings.Bandwidth)))
 }
 
 func normal(rng *rand.Rand, n int, scale float64) []float32 {
@@ -83,11 +99,16 @@ func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(c
 
 func newSimulation(seed uint64, settings sparkjob.Settings) *simulation {
 	s := &simulation{clock: &clock{rng: rand.New(rand.NewPCG(seed, 1))}, settings: settings, unfinished: settings.Workers}
-	s.layout = layoutFor(settings)
-	s.initial, s.target, s.noise = normal(s.rng, weights+1, 1), normal(s.rng, weights, 1), normal(s.rng, 2*weights, 0.01)
+	s.layout, s.period = layoutFor(settings), int64(settings.Pacing().Period)
+	for _, place := range settings.TablePlaces(s.layout) {
+		for i, table := 0, s.layout[place]; i < table.Shape[0]; i++ {
+			s.rows = append(s.rows, row{s.layout[:place].Len() + i*table.Shape[1], table.Shape[1]})
+		}
+	}
+	s.initial, s.target, s.noise = normal(s.rng, layout.Len(), 1), normal(s.rng, weights, 1), normal(s.rng, 2*weights, 0.01)
 	s.trainers = make([]*trainer, settings.Workers)
 	for i, shard := range settings.Split(s.layout) {
-		srv := &server{clock: s.clock, name: fmt.Sprint("shard ", i), published: map[uint64]uint32{}, spare: pick[int64](s.rng, 0, 1<<30)}
+		srv := &server{clock: s.clock, name: fmt.Sprint("shard ", i), published: map[uint64]uint32{}, budget: pick[int64](s.rng, 200*int64(settings.Workers), 1<<30)}
 		srv.expired = func(rank int) {
 			if t := s.trainers[rank]; !t.frozen && s.now > t.disturbed+2*settings.Lease {
 				s.fail("%v lost its lease, although it is alive", t)
@@ -105,7 +126,7 @@ var fastRoute = route{latency: 0.001, upRate: 1e7, downRate: 1e7}
 
 // launch starts a rank's next attempt after so many seconds.
 func (s *simulation) launch(rank int, delay, periodSeconds float64, by route) *trainer {
-	t := &trainer{simulation: s, route: by, rank: rank, attempt: 1, periodSeconds: periodSeconds, disturbed: math.Inf(-1)}
+	t := &trainer{simulation: s, agent: agent{route: by}, rank: rank, attempt: 1, periodSeconds: periodSeconds, disturbed: math.Inf(-1)}
 	if old := s.trainers[rank]; old != nil {
 		t.attempt, t.disturbed = old.attempt+1, s.now+delay
 	}
@@ -121,7 +142,7 @@ func (s *simulation) retry(t *trainer, delay float64) {
 // strike brings about one fault.
 func (s *simulation) strike() {
 	t, srv, soon := pick(s.rng, s.trainers...), pick(s.rng, s.servers...), pick(s.rng, 0, 0.1, 5.0)
-	if t.finished || t.links == nil || t.frozen || t.links[0].pending != nil && t.links[0].pending.Header.Last {
+	if t.finished || t.links == nil || t.frozen {
 		return
 	}
 	t.disturbed = s.now + soon
@@ -165,17 +186,27 @@ func randomSimulation(seed uint64, rule string) *simulation {
 		settings.Staleness = pick(rng, nil, new(0), new(2))
 		settings.Rule = pick(rng, rule, rule, sparkjob.RulePruned, sparkjob.RuleEASGD)
 	}
-	settings.Lone = settings.Workers == 1 && seed%5 != 0 // a client of an earlier release does not ask for it
+	settings.Lone = settings.Workers == 1
 	if seed%3 == 0 && settings.Rowwise() {
-		settings.Tables = fmt.Sprint(len(layoutFor(settings)) - 2)
+		settings.Tables = fmt.Sprint(len(layoutFor(settings)) - 3)
 	}
 	return randomFaults(seed, rng, settings)
 }
 
 func randomFaults(seed uint64, rng *rand.Rand, settings sparkjob.Settings) *simulation {
+	duplicates, period := pick(rng, 0, 0.1), pick(rng, 0.05, 1, 1, 100) // the last is longer than the lease
+	features := rand.New(rand.NewPCG(seed, 2))
+	if features.IntN(2) == 0 {
+		settings.BatchSize = batchSize
+	}
+	if features.IntN(3) == 0 && settings.Rule == sparkjob.RuleWhiten && period <= 1 && settings.Workers <= 64 {
+		settings.Bandwidth = fmt.Sprint(100/period, "kbit")
+	}
 	s := newSimulation(seed, settings)
-	s.duplicates = pick(rng, 0, 0.1)
-	period := pick(rng, 0.05, 1, 1, 100) // the last is longer than the lease
+	s.duplicates, s.accelerated, s.hasExtraState = duplicates, features.IntN(4) == 0, features.IntN(2) == 0
+	if settings.Bandwidth != "" { // it leaves room for a period of about so many steps
+		s.period = 200
+	}
 	for rank := range s.trainers {
 		by := fastRoute
 		switch rng.IntN(10) {
@@ -190,6 +221,12 @@ func randomFaults(seed uint64, rng *rand.Rand, settings sparkjob.Settings) *simu
 	}
 	for range rng.IntN(8) {
 		s.after(rng.Float64()*period*epochs*periodsPerEpoch, s.strike)
+	}
+	if features.IntN(3) == 0 { // the moments around a last push are too short to be met by chance
+		s.leaving = func() {
+			s.leaving = nil
+			s.after(pick(s.rng, 0.002, 0.02, 0.2)*s.rng.Float64(), s.strike)
+		}
 	}
 	return s
 }
@@ -232,10 +269,11 @@ func (s *simulation) run() float64 {
 	if s.settings.Lone && !slices.Equal(center, s.trainers[0].x) {
 		s.fail("the centre is %.3g from the lone worker's weights", distance(center, s.trainers[0].x))
 	}
-	if head := distance(center[headStart:], s.target[headStart:]); s.settings.Tables != "" && !(head < 0.2) {
+	if head := distance(center[weights-192:], s.target[weights-192:]); s.settings.Tables != "" && !(head < 0.2) {
 		s.fail("the table ended %.2f from its target", head)
 	}
 	for _, srv := range s.servers {
+		srv.checkMarks()
 		srv.kill(0)
 	}
 	if again := s.center(); s.failure == nil && !slices.Equal(again, center) {
@@ -250,7 +288,17 @@ func (s *simulation) run() float64 {
 }
 
 func (s *simulation) checkCounts(srv *server) {
-	status, steps := srv.center.Status(0, false), int64(s.settings.Workers*epochs*periodsPerEpoch*s.settings.Pacing().Period)
+	status, steps := srv.center.Status(0, false), int64(0)
+	for _, t := range s.trainers {
+		steps += t.at.Steps
+		note, err := srv.center.ReadNote(sparkjob.Request{Note: &sparkjob.NotePart{Note: sparkjob.Note{Rank: t.rank}}})
+		if s.hasExtraState && srv == s.servers[0] && !slices.Equal(note.Data, []byte{epochs}) {
+			s.fail("the extra state of %v is that of epoch %v: %v", t, note.Data, err)
+		}
+	}
+	if planned := int64(s.settings.Workers) * s.plan(); s.servers[0].kills == 0 && status.Samples < planned || s.settings.BatchSize == 0 && status.Samples != planned {
+		s.fail("%s counts %d of %d samples", srv.name, status.Samples, planned)
+	}
 	if status.Steps != steps || status.Restarts != srv.kills || status.Epochs != epochs {
 		s.fail("%s counts %d of %d steps, %d of %d epochs and %d of %d restarts", srv.name, status.Steps, steps, status.Epochs, epochs, status.Restarts, srv.kills)
 	}

@@ -86,7 +86,7 @@ func (c *Center) store() {
 		return
 	}
 	abandoned := c.members.Live() == 0 && c.members.Joined() > 0 // no replica holds the centre
-	if w := &s.checkpoints; !w.running && (len(w.waiting) > 0 || s.unsaved && abandoned || (s.unsaved || s.failed) && c.now >= w.next) {
+	if w := &s.checkpoints; !w.running && c.leavers.applying == 0 && (len(w.waiting) > 0 || s.unsaved && abandoned || (s.unsaved || s.failed) && c.now >= w.next) {
 		c.write(w, c.Checkpoint())
 	}
 	storingBest := c.best.values != nil && !c.best.stored && s.checkpoints.running
@@ -134,7 +134,7 @@ func (c *Center) Journal() Store {
 	c.storage.serial, c.storage.changed = c.storage.serial+1, false
 	state := State{
 		Description: c.Description, Progress: c.progress.Save(), ExtraState: c.notes.Of(0),
-		Serial: c.storage.serial, Version: c.values.Version(), Restarts: c.recovery.restarts, Failure: c.failure,
+		Serial: c.storage.serial, Version: c.values.Version(), Restarts: c.recovery.restarts, Failure: c.failure, Receipts: c.receipts(),
 	}
 	return Store{State: state}
 }

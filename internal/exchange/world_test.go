@@ -116,13 +116,15 @@ type server struct {
 	wires  map[Conn]*wire
 	conns  Conn
 
-	kills       int
-	checkpoints int
-	spare       int64             // bytes that it may lend
-	published   map[uint64]uint32 // checksums, by version
-	applied     map[string]uint64 // the last sequence number in this life, by session
-	attempts    map[int]int64     // the newest that has been welcomed, by rank
-	expired     func(rank int)
+	kills         int
+	checkpoints   int
+	budget, spare int64             // bytes that it may lend, at its start and now
+	published     map[uint64]uint32 // checksums, by version
+	applied       map[string]uint64 // the last sequence number in this life, by session
+	attempts      map[int]int64     // the newest that has been welcomed, by rank
+	expired       func(rank int)
+	posts         []func(taken bool) // that await an answer
+	ledger
 }
 
 func (s *server) Borrow(bytes int64) bool {
@@ -136,8 +138,9 @@ func (s *server) Borrow(bytes int64) bool {
 func (s *server) Return(bytes int64) { s.spare += bytes }
 
 func (s *server) start(center *Center, first func(*Center) Store) {
-	s.center, s.born = center, s.now
+	s.center, s.born, s.spare = center, s.now, s.budget
 	s.wires, s.applied, s.attempts = map[Conn]*wire{}, map[string]uint64{}, map[int]int64{}
+	s.restartLedger()
 	store := first(center)
 	s.write(store, slices.Concat(copyBlocks(center)...))
 	s.do(center.Tick)
@@ -156,6 +159,7 @@ func (s *server) write(store Store, values []float32) {
 		return
 	}
 	s.checkpoints++
+	s.checkpointed = slices.Clip(s.left)
 	if s.disk.Checkpoint, s.disk.Values = store.State, values; store.Best != nil {
 		s.disk.Best = store.Best
 	}
@@ -169,6 +173,10 @@ func (s *server) kill(downtime float64) {
 	s.note("%s is killed", s.name)
 	s.center = nil
 	s.kills++
+	for _, answer := range s.posts {
+		answer(false)
+	}
+	s.posts = nil
 	for conn := range s.conns + 1 {
 		if w := s.wires[conn]; w != nil {
 			w.end(errCut)
@@ -178,6 +186,22 @@ func (s *server) kill(downtime float64) {
 		s.note("%s starts again", s.name)
 		stored := Stored{throughJSON(s.disk.Checkpoint), slices.Clone(s.disk.Values), s.disk.Best, throughJSON(s.disk.Journal), nil}
 		s.start(must(Restore(stored, uint64(s.kills)<<32, Options{Stores: true, Budget: s})), (*Center).Journal)
+	})
+}
+
+// post calls answer once, with whether the note was taken.
+func (s *server) post(note sparkjob.Note, answer func(taken bool)) {
+	if s.center == nil || s.center.Recovering() {
+		answer(false)
+		return
+	}
+	i := len(s.posts)
+	s.posts = append(s.posts, answer)
+	s.do(func(now float64) []Action {
+		return s.center.PostNote(now, sparkjob.NotePart{Note: note}, func(err error) {
+			s.posts[i] = func(bool) {}
+			answer(err == nil)
+		})
 	})
 }
 
@@ -206,6 +230,7 @@ func (s *server) do(event func(now float64) []Action) {
 			s.wires[a.Conn].end(a.Err)
 			delete(s.wires, a.Conn)
 		case Work:
+			s.checkPeers(a)
 			s.later(0.002, func() {
 				s.run(a)
 				s.later(0.002, func() { s.do(func(now float64) []Action { return center.Finish(now, a) }) })
@@ -232,6 +257,7 @@ func (s *server) do(event func(now float64) []Action) {
 			}
 		}
 	}
+	s.checkQuotas()
 	if len(center.memory.snapshots) > maxSnapshots || s.spare < 0 {
 		s.fail("%s holds %d snapshots, and has %d bytes to spare", s.name, len(center.memory.snapshots), s.spare)
 	}
@@ -257,7 +283,7 @@ func (s *server) run(work Work) {
 			}
 		}
 	}
-	work.Run()
+	s.account(work)
 	if work.Task == Publish || work.Task == Rebase {
 		s.notePublished()
 		s.note("%s is at version %d, by %s", s.name, s.center.values.Version(), work.Task)
@@ -267,6 +293,7 @@ func (s *server) run(work Work) {
 func (s *server) notePublished() {
 	whole := must(s.center.values.Snapshot())
 	s.published[whole.Version] = checksum(whole.Update)
+	s.carried[whole.Version] = slices.Clip(s.left)
 }
 
 func (s *server) send(a Send) {
@@ -278,7 +305,7 @@ func (s *server) send(a Send) {
 		s.attempts[w.hello.Rank] = w.hello.Attempt
 	}
 	s.note("%s tells worker %d.%d: version %d, ack %d, %d bytes", s.name, w.hello.Rank, w.hello.Attempt, a.Reply.Version, a.Reply.Ack, a.Update.Size())
-	w.sending = true
+	w.sending, w.bytes = true, w.bytes+a.Update.Size()
 	s.at(w.carry(&w.downFree, a.Update.Size(), w.downRate), func() {
 		if !w.ended {
 			w.toWorker = append(w.toWorker, Packet{Reply: a.Reply, Update: a.Update})
@@ -300,6 +327,7 @@ type wire struct {
 	conn             Conn
 	hello            sparkjob.Hello
 	opened           float64
+	bytes            int
 	upFree, downFree float64
 	toServer         []Transmit
 	toWorker         []Packet
@@ -336,6 +364,7 @@ func (w *wire) toCenter(event func(now float64) []Action) {
 
 func (w *wire) transmit(t Transmit) {
 	t.Update = easgd.Update{slices.Concat(t.Update...)}
+	w.bytes += t.Update.Size()
 	w.server.at(w.carry(&w.upFree, t.Update.Size(), w.upRate), func() {
 		if !w.ended {
 			w.toServer = append(w.toServer, t)

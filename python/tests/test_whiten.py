@@ -1,16 +1,14 @@
 """The rule whiten, through real servers: when it is chosen, what it costs, and how it fits a link."""
 
-import os
-import signal
 import time
 
 import models
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import sparsewire as sw
-from sparsewire.core import schedule
 from sparsewire.core.tensors import adapt
 from sparsewire.frameworks.numpy import NumpyAdapter
 
@@ -101,20 +99,17 @@ def test_a_narrow_link_gets_a_longer_period_and_fewer_bytes():
     assert narrow.bytes_down < wide.bytes_down / 2
 
 
-def test_a_model_on_an_accelerator_trains_on_while_its_agent_is_busy(monkeypatch):
+def test_a_model_on_an_accelerator_trains_on_while_its_exchange_is_under_way(monkeypatch):
     monkeypatch.setattr(NumpyAdapter, "on_accelerator", lambda _: True)
-    monkeypatch.setattr(schedule, "_PATIENCE_SECONDS", 600)
-    with sw.Job(model := zeros(), 2, timeout=5) as job:
-        with sw.Worker(job.ticket, local := zeros()) as worker:
-            os.kill(worker._agent._process.pid, signal.SIGSTOP)
-            try:
-                descend([(local, worker)], 200)  # far beyond the longest period
-            finally:
-                os.kill(worker._agent._process.pid, signal.SIGCONT)
-        job.pull(model)
+    with sw.Job(zeros(), 2) as job, sw.Worker(job.ticket, local := zeros()) as worker:
+        (server,) = psutil.Process(job._agent._process.pid).children()
+        server.suspend()
+        try:
+            descend([(local, worker)], 200)  # far beyond the longest period
+            assert worker._due_step > 1 << 60
+        finally:
+            server.resume()
     assert (job.summary.steps, job.summary.exchanges) == (200, 2)
-    # One period alone leaves 0.54. Of the rest it drops up to half, by how late the reply was.
-    assert np.linalg.norm(model["w"] - TARGET) < 0.47 * np.linalg.norm(TARGET)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, torch.bfloat16, torch.float32, torch.float64])

@@ -32,6 +32,7 @@ var doubt = [confident + 1]float64{1: 5, 2: 2.5, 3: 1}
 // Balancer decides the batches and quotas of one job.
 type Balancer struct {
 	settings    sparkjob.Settings
+	pacer       *sparkjob.Pacer
 	workers     []worker
 	rounds      int // deliberations
 	refinements int // that are left
@@ -54,8 +55,8 @@ type worker struct {
 }
 
 // New returns a balancer that has heard nothing.
-func New(s sparkjob.Settings) *Balancer {
-	b := &Balancer{settings: s, workers: make([]worker, s.Workers)}
+func New(s sparkjob.Settings, pacer *sparkjob.Pacer) *Balancer {
+	b := &Balancer{settings: s, pacer: pacer, workers: make([]worker, s.Workers)}
 	for i := range b.workers {
 		b.workers[i].timing = timing{nominal: s.BatchSize, batch: s.BatchSize}
 	}

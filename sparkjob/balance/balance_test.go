@@ -69,7 +69,7 @@ type cluster struct {
 func newCluster(policy string, speeds ...float64) *cluster {
 	s := sparkjob.DefaultSettings()
 	s.Workers, s.BatchSize, s.Balance, s.Staleness = len(speeds), 32, policy, new(0)
-	c := &cluster{Balancer: New(s), speeds: speeds, penalty: func(int) float64 { return 1 }, rng: rand.New(rand.NewPCG(2, 2))}
+	c := &cluster{Balancer: New(s, sparkjob.NewPacer(s, nil)), speeds: speeds, penalty: func(int) float64 { return 1 }, rng: rand.New(rand.NewPCG(2, 2))}
 	for rank := range speeds {
 		c.Join(rank, 0, false)
 	}
@@ -153,9 +153,9 @@ func TestAChangeOfSpeedInTheMidstOfAdjustingMisleadsNoFit(t *testing.T) {
 func TestOffOnlyWatches(t *testing.T) {
 	c := newCluster(sparkjob.BalanceOff, 1, 4)
 	c.run(1000)
-	paces := c.Paces(true)
-	if len(c.history) > 0 || !paces[0].Slow || paces[1].Slow || math.Abs(paces[0].Speed-0.4) > 0.05 || len(paces[0].Timings) != 250 {
-		t.Errorf("got %v, and speed %g from %d timings", c.history, paces[0].Speed, len(paces[0].Timings))
+	speeds := c.Speeds(true)
+	if len(c.history) > 0 || !speeds[0].Slow || speeds[1].Slow || math.Abs(speeds[0].Speed-0.4) > 0.05 || len(speeds[0].Timings) != 250 {
+		t.Errorf("got %v, and speed %g from %d timings", c.history, speeds[0].Speed, len(speeds[0].Timings))
 	}
 }
 
@@ -210,13 +210,13 @@ func TestWorkersEndTogetherAndEveryRowIsSeen(t *testing.T) {
 			}
 		}
 		var total int64
-		for rank, p := range c.Paces(false) {
+		for rank, p := range c.Speeds(false) {
 			if total += p.Samples; p.Samples < rows || math.Abs(float64(ends[rank]-ends[0])) > 3 {
 				t.Errorf("%d epochs: worker %d did %d samples; they ended in rounds %v", epochs, rank, p.Samples, ends)
 			}
 		}
 		if total != 4*epochs*rows || epochs == 10 && c.Quota(3) < 8*c.Quota(0) {
-			t.Errorf("%d epochs: %d samples in all, as %+v", epochs, total, c.Paces(false))
+			t.Errorf("%d epochs: %d samples in all, as %+v", epochs, total, c.Speeds(false))
 		}
 	}
 }
@@ -227,7 +227,7 @@ func TestNoReportOrMembershipYieldsAnInvalidBatch(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 3))
 		s := sparkjob.DefaultSettings()
 		s.Workers, s.BatchSize, s.Balance = 1+rng.IntN(5), []int{1, 2, 7, 32, 1000}[rng.IntN(5)], policies[seed%2]
-		b := New(s)
+		b := New(s, sparkjob.NewPacer(s, nil))
 		for range 400 {
 			switch rank := rng.IntN(s.Workers); rng.IntN(30) {
 			case 0:
@@ -239,7 +239,7 @@ func TestNoReportOrMembershipYieldsAnInvalidBatch(t *testing.T) {
 			default:
 				b.Observe(rank, sparkjob.Report{Steps: rng.Int64N(30), Samples: rng.Int64N(900), Batch: b.Batch(rank), StepSeconds: timings[rng.IntN(len(timings))]}, 0)
 			}
-			for _, p := range b.Paces(false) {
+			for _, p := range b.Speeds(false) {
 				if p.Batch < min(s.BatchSize, leastBatch) || p.Batch > mostGrowth*s.BatchSize || b.Quota(p.Rank) < 0 || !(p.Speed >= 0 && p.Speed <= 5) {
 					t.Fatalf("seed %d: %+v, with quota %d", seed, p, b.Quota(p.Rank))
 				}

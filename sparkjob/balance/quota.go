@@ -24,7 +24,7 @@ func (b *Balancer) shareSamples(team []*worker, steps []Cost, band float64) {
 	var total int64
 	first, last, period, meanRate := math.Inf(1), 0.0, 0.0, 0.0
 	for i, w := range team {
-		notice := int64(min(1<<50, noticePeriods*float64(b.settings.Pacing().Period)*float64(w.batch)))
+		notice := int64(min(1<<50, noticePeriods*float64(b.pacer.Pacing().Period)*float64(w.batch)))
 		if w.left() <= notice {
 			continue
 		}
@@ -35,7 +35,7 @@ func (b *Balancer) shareSamples(team []*worker, steps []Cost, band float64) {
 		c := Cost{PerSample: step / float64(w.batch), Min: max(notice, w.unseen())}
 		sharers, costs, total = append(sharers, w), append(costs, c), total+w.left()
 		first, last = min(first, c.seconds(w.left())), max(last, c.seconds(w.left()))
-		period, meanRate = max(period, step*float64(b.settings.Pacing().Period)), meanRate+1/c.PerSample
+		period, meanRate = max(period, step*float64(b.pacer.Pacing().Period)), meanRate+1/c.PerSample
 	}
 	if len(sharers) < 2 || last-first < max(band*last, noticePeriods*period) {
 		return

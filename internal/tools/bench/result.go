@@ -57,10 +57,10 @@ type Run struct {
 	// Stall is the share of the training loop's time that went to exchanges through servers.
 	Stall float64 `json:"stall"`
 	Speed
-	// Paces are kept if the workers' speeds were set.
-	Paces       []sparkjob.Pace `json:"paces,omitempty"`
-	Replacement *Replacement    `json:"replacement,omitempty"`
-	Curve       []Point         `json:"curve"`
+	// Speeds are kept if the workers' speeds were set.
+	Speeds      []sparkjob.WorkerSpeed `json:"paces,omitempty"`
+	Replacement *Replacement           `json:"replacement,omitempty"`
+	Curve       []Point                `json:"curve"`
 }
 
 // Speed is in samples a second.

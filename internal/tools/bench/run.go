@@ -164,7 +164,7 @@ func (r *runner) mark(ctx context.Context, mark int, peerBytes int64) error {
 	*point = Point{Steps: float64(status.Samples) / float64(r.workers*r.batch), Bytes: float64(status.Total()), Seconds: time.Since(r.start).Seconds()}
 	r.record.Traffic, r.record.Tensors = &status.Traffic, status.Tensors
 	if len(r.Speeds) > 0 {
-		r.record.Paces = status.Paces
+		r.record.Speeds = status.Speeds
 	}
 	return trainer.WriteMark(r.dir, mark, r.values)
 }

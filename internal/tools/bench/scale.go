@@ -203,17 +203,27 @@ func (l load) serve(ctx context.Context, workers, shards int, then func(*agent.J
 
 func (l load) work(ctx context.Context, ticket agent.Ticket, rank int) error {
 	staging, rng := make([]float32, l.layout.Len()), rand.New(rand.NewPCG(uint64(rank), 2))
-	w, err := agent.Join(ctx, ticket, l.layout, staging, agent.Options{Rank: rank, Quorum: ticket.Settings.Workers, QuorumWait: 120})
+	options := agent.Options{Rank: rank}
+	options.Quorum, options.QuorumWait = ticket.Settings.Workers, 120
+	w, _, err := agent.Join(ctx, ticket, l.layout, staging, options)
 	if err != nil {
 		return err
 	}
 	defer w.Close()
-	for i := 0; i <= scaleExchanges && err == nil; i++ {
-		l.fill(staging, rng)
-		w.Push(sparkjob.Report{Steps: int64(ticket.Settings.Pacing().Period)}, i == scaleExchanges)
-		err = w.Collect()
+	period := int64(ticket.Settings.Pacing().Period)
+	for i, need := range append(slices.Repeat([]agent.Need{agent.Exchange}, scaleExchanges), agent.Leave) {
+		w.Ask(need, int64(i+1)*period)
+		for order := (agent.Order{}); !order.Final; {
+			if order, err = w.Next(); err != nil {
+				return err
+			}
+			if order.Copy { // it keeps no weights, so that many workers fit one machine
+				l.fill(staging, rng)
+				w.Copied(agent.Copied{Report: sparkjob.Report{Steps: period}})
+			}
+		}
 	}
-	return err
+	return nil
 }
 
 func peakMemory(pid int) (float64, error) {

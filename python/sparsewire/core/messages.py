@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 8
+VERSION = 9
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -142,18 +142,23 @@ class Notes(Command[list[Json]]):
     epoch: int
 
 
-class News(TypedDict):
+class Order(TypedDict):
+    add: bool
+    share: float
+    partial: bool
+    resend: bool
+    copy: bool
+    whole: bool
+    final: bool
+    step: int
+    seconds: float
+    exchanging: bool
+    stop: bool
     batch: int
     quota: int
     begins: float
     ends: float
-    stop: bool
-    pause: float
-    period: int
-    longest: int
-    share: float
     rows: str
-    taken: bool
 
 
 class Joined(TypedDict):
@@ -162,10 +167,8 @@ class Joined(TypedDict):
     epochs: int
     epoch_steps: int
     epoch_samples: int
-    lockstep: bool
-    lone: bool
-    whole_epochs: bool
-    news: News
+    tables: list[int]
+    order: Order
 
 
 @dataclass(frozen=True)
@@ -176,14 +179,7 @@ class Join(Command[Joined]):
     attempt: int
     quorum: int
     quorum_wait: float
-
-
-@dataclass(frozen=True)
-class Push(Command[News]):
-    report: Json
-    last: bool
-    partial: bool
-    rows: str
+    accelerated: bool
 
 
 @dataclass(frozen=True)
@@ -192,8 +188,16 @@ class Stage(Command[None]):
 
 
 @dataclass(frozen=True)
-class Hurry(Command[None]):
-    may_skip: bool
+class Ask(Command[Order]):
+    need: str
+    steps: int
+
+
+@dataclass(frozen=True)
+class Copied(Command[None]):
+    report: Json
+    partial: bool
+    rows: str
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ class Tally:
     """The work since the last push. A tensor's loss stays on its device until then, so steps need not wait for it."""
 
     def __init__(self) -> None:
-        self.steps = self._samples = 0
+        self._steps = self._samples = 0
         #: Further fields for the next report.
-        self.notes: dict[str, int] = {}
+        self.fields: dict[str, int] = {}
         self._losses: list[Any] = []
         self._began: float | None = None  # of the step in progress, if its time counts
         self._timed_batch, self._timed_steps, self._seconds = 0, 0, 0.0
@@ -28,7 +28,7 @@ class Tally:
 
     def add(self, loss: Any, samples: int, *, whole: bool, due: bool) -> None:
         """Counts a step, and times it if it had a `whole` batch. `due` says that a push follows."""
-        self.steps += 1
+        self._steps += 1
         self._samples += samples
         if loss is not None:
             self._losses.append(loss.detach() if hasattr(loss, "detach") else loss)
@@ -46,11 +46,11 @@ class Tally:
         return [loss for loss in map(float, self._losses) if abs(loss) <= LARGEST]
 
     def take(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"steps": self.steps, "samples": self._samples, **self.notes}
+        report: dict[str, Any] = {"steps": self._steps, "samples": self._samples, **self.fields}
         if losses := self.losses():
             report["loss"] = sum(losses) / len(losses)
         if self._timed_steps:  # a few digits are enough, and each is sent
             report |= {"batch": self._timed_batch, "step_seconds": float(f"{self._seconds / self._timed_steps:.3g}")}
-        self.steps, self._samples, self._timed_steps, self._seconds = 0, 0, 0, 0.0
-        self.notes, self._losses = {}, []
+        self._steps, self._samples, self._timed_steps, self._seconds = 0, 0, 0, 0.0
+        self.fields, self._losses = {}, []
         return report

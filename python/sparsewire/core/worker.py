@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import math
 import operator
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +20,6 @@ from .errors import SparsewireError
 from .extra_state import ExtraState
 from .job import GRACE_SECONDS, Ticket
 from .pulse import Pulse
-from .schedule import Schedule
 from .tally import Tally
 from .tensors import LARGEST, adapt
 
@@ -63,28 +64,27 @@ class Worker:
         self._rank = operator.index(rank)
         if not 0 <= self._rank < ticket.settings["workers"]:
             raise ValueError(f"rank must be from 0 to {ticket.settings['workers'] - 1}, got {rank}")
-        join = operator.index(attempt), min(operator.index(wait_for), ticket.settings["workers"]), float(wait_seconds)
+        quorum = min(operator.index(wait_for), ticket.settings["workers"])
+        join = self._rank, operator.index(attempt), quorum, float(wait_seconds)
         self._tally = Tally()
         self._nominal: int = ticket.settings["batch_size"]
         self._quota, self._most = 0, sys.maxsize
         self._anchor = 0, 0.0  # the samples and the share done when the quota last changed
-        self._exchanging = self._partial = self._closed = False
+        self._closed = False
         self._adapter = adapt(model)
-        self._ticket, self._extras = ticket, ExtraState(self._adapter, follow=True)
+        self._ticket, self._extra_state = ticket, ExtraState(self._adapter, follow=True)
         self._agent = Agent(self._adapter.size)
         self._pulse = Pulse(self._agent, ticket.settings["lease"], ticket.settings["timeout"])
         with self._closing_on_error():
             self._agent.deadline = ticket.settings["timeout"] + wait_seconds + GRACE_SECONDS
             self._adapter.bind(self._agent.staging)
             self._adapter.store()
-            state = self._agent.call(messages.Join(vars(ticket), self._adapter.layout, self._rank, *join))
+            accelerated = self._adapter.on_accelerator()
+            state = self._agent.call(messages.Join(vars(ticket), self._adapter.layout, *join, accelerated))
             self._adapter.load()
-            self._extras.merge(notes.fetch(self._agent, ticket, notes.EXTRA_STATE))
+            self._extra_state.merge(notes.fetch(self._agent, ticket, notes.EXTRA_STATE))
             self._baseline = Baseline(self._adapter, self._agent.staging)
-            self._adapter.watch([int(place) for place in ticket.settings.get("tables", "").split(",") if place])
-        self._schedule = Schedule(patient=self._adapter.on_accelerator() and ticket.settings["staleness"] is None)
-        self._lockstep: bool = state["lockstep"]
-        self._lone, self._whole_epochs = state["lone"], state["whole_epochs"]
+            self._adapter.watch(state["tables"])
         #: The steps, samples and epochs of this rank, those of earlier attempts included.
         self.steps: int = state["steps"]
         self.samples: int = state["samples"]
@@ -96,7 +96,7 @@ class Worker:
         self.batch_size: int | None = None
         #: Set once the job's `patience` has run out, or a callback has stopped the fit.
         self.should_stop = False
-        self._hear(state["news"])
+        self._hear(state["order"])
 
     def __enter__(self) -> Worker:
         return self
@@ -116,7 +116,7 @@ class Worker:
         if not 0 <= min(samples, rows) <= max(samples, rows) <= 1 << 40:
             raise ValueError(f"samples and rows must be from 0 to 2**40, got {samples} and {rows}")
         self._quota = self._quota or samples  # an earlier attempt's quota stands
-        self._tally.notes |= {"planned": self._quota, "rows": rows}
+        self._tally.fields |= {"planned": self._quota, "rows": rows}
 
     @property
     def samples_left(self) -> int:
@@ -126,7 +126,7 @@ class Worker:
     @property
     def progress(self) -> float:
         """How far training is, from 0 to 1, for a learning-rate schedule. Workers in waves each get their own part."""
-        first, last = self._stretch
+        first, last = self._range
         return first + (last - first) * self._share_done()
 
     def _share_done(self) -> float:
@@ -140,7 +140,7 @@ class Worker:
         """Call when a batch ran out of memory. Returns False if it had not been enlarged, and so cannot shrink."""
         if self.batch_size is None or self.batch_size <= self._nominal:
             return False
-        self._tally.notes["too_large"] = self.batch_size
+        self._tally.fields["too_large"] = self.batch_size
         self._most = self.batch_size = max(self._nominal, self.batch_size * 3 // 4)
         self._tally.stop_clock()
         return True
@@ -152,14 +152,14 @@ class Worker:
         samples = operator.index(samples) or size or 0
         self.steps, self.epoch_steps = self.steps + 1, self.epoch_steps + 1
         self.samples, self.epoch_samples = self.samples + samples, self.epoch_samples + samples
-        due = self._schedule.due(self._tally.steps + 1, exchanging=self._exchanging)
+        due = self.steps >= self._due_step or time.monotonic() >= self._due_time
         self._baseline.add(loss)
         self._tally.add(loss, samples, whole=size in (None, samples), due=due)
         if due:
-            self._collect(may_skip=not self._lockstep)
-            self._exchange()
+            self._ask("train")
         elif self._exchanging and self._agent.has_answer():
-            self._collect()
+            with self._closing_on_error():
+                self._obey(self._agent.receive(messages.Ask))
         if self.batch_size == size:
             self._tally.start_clock()
         else:
@@ -185,7 +185,7 @@ class Worker:
                 cause = "it has diverged, or its validation rows hold nothing to count"
                 raise SparsewireError(f"worker {self._rank} has the validation loss {validation_loss}: {cause}")
         self.epochs, self.epoch_steps, self.epoch_samples = self.epochs + 1, 0, 0
-        self._exchange(epoch_end=end, scores=scores or None)
+        self._ask("exchange", epoch_end=end, scores=scores or None)
         self._tally.stop_clock()
 
     @contextlib.contextmanager
@@ -210,56 +210,53 @@ class Worker:
     def close(self) -> None:
         """Hands over what has not been sent yet, and leaves the job."""
         if not self._closed:
-            self._exchange(last=True)
+            self._ask("leave")
             self._abandon()
 
-    def _exchange(self, *, last: bool = False, **report: Any) -> None:
-        self._collect()
-        with self._closing_on_error():
-            ending = "epoch_end" in report
-            self._adapter.check_frozen(thorough=last or (ending and self.epochs == 1))
-            if last or ending:
-                notes.post_extra_state(self._agent, self._ticket, self._rank, self._extras.news())
-            if whole := last or (ending and self._whole_epochs):  # any row may hold a remainder
-                self._adapter.store()
-            starts = None if whole else self._adapter.store_moved()
-            self._partial = starts is not None
-            rows = "" if starts is None else base64.b64encode(starts.astype("<i8").tobytes()).decode()
-            report |= self._baseline.take(self._tally.losses()) | self._tally.take()
-            self._agent.send(messages.Push(report, last, self._partial, rows))
-            if last:
-                self._agent.send(messages.Hurry(may_skip=False))
-                self._agent.receive(messages.Push)
-                return
-        self._exchanging = True
-        self._schedule.restart()
-        if self._lockstep:
-            self._collect()
+    def _collect(self) -> None:
+        """Ends the exchange that is under way, if any."""
+        if self._exchanging:
+            self._ask("rest")
 
-    def _collect(self, *, may_skip: bool = False) -> None:
-        """Ends the exchange that is under way, and adds its correction to the weights."""
-        if not self._exchanging:
-            return
+    def _ask(self, need: str, **report: Any) -> None:
+        """Obeys the agent's orders until the need is met. internal/exchange/order.go says what they mean."""
         with self._closing_on_error():
-            if not self._agent.has_answer():
-                self._agent.send(messages.Hurry(may_skip))
-            self._hear(news := self._agent.receive(messages.Push))
-            if self._partial:
-                starts = np.frombuffer(base64.b64decode(news["rows"]), "<i8")
-                self._adapter.add_moved(news["share"], starts, taken=news["taken"])
-            elif not self._lone:
-                self._adapter.add(news["share"])
-        self._exchanging = False
+            self._agent.send(messages.Ask(need, self.steps))
+            while True:
+                self._obey(order := self._agent.receive(messages.Ask))
+                if order["copy"]:
+                    self._copy(need, report, whole=order["whole"])
+                if order["final"]:
+                    return
 
-    def _hear(self, news: messages.News) -> None:
-        self.should_stop = news["stop"]
-        self._schedule.follow(news)
-        if (quota := news["quota"] or self._quota) != self._quota and self._quota:
+    def _obey(self, order: messages.Order) -> None:
+        if order["partial"]:
+            starts = np.frombuffer(base64.b64decode(order["rows"]), "<i8")
+            self._adapter.add_moved(order["share"], starts, taken=not order["resend"])
+        elif order["add"]:
+            self._adapter.add(order["share"])
+        self._hear(order)
+
+    def _copy(self, need: str, report: dict[str, Any], *, whole: bool) -> None:
+        self._adapter.check_frozen(thorough=need == "leave" or (need == "exchange" and self.epochs == 1))
+        if need != "train":
+            notes.post_extra_state(self._agent, self._ticket, self._rank, self._extra_state.news())
+        if whole:
+            self._adapter.store()
+        starts = None if whole else self._adapter.store_moved()
+        rows = "" if starts is None else base64.b64encode(starts.astype("<i8").tobytes()).decode()
+        report |= self._baseline.take(self._tally.losses()) | self._tally.take()
+        self._agent.send(messages.Copied(report, starts is not None, rows))
+
+    def _hear(self, order: messages.Order) -> None:
+        self.should_stop, self._exchanging = order["stop"], order["exchanging"]
+        self._due_step, self._due_time = order["step"], time.monotonic() + (order["seconds"] or math.inf)
+        if (quota := order["quota"] or self._quota) != self._quota and self._quota:
             self._anchor = self.samples, self._share_done()
         self._quota = quota
-        self._stretch: tuple[float, float] = news["begins"], news["ends"]
-        if news["batch"]:
-            self.batch_size = min(news["batch"], self._most)
+        self._range: tuple[float, float] = order["begins"], order["ends"]
+        if order["batch"]:
+            self.batch_size = min(order["batch"], self._most)
 
     def _check_open(self) -> None:
         if self._closed:

@@ -92,14 +92,14 @@ func (c *chart) lossAxis(losses []float64) func(float64) float64 {
 	return place
 }
 
-// newPaceChart plots a quantity of each worker against time.
-func newPaceChart(title, yLabel string, paces []sparkjob.Pace, y func(sparkjob.Timing) float64) chart {
+// newSpeedChart plots a quantity of each worker against time.
+func newSpeedChart(title, yLabel string, speeds []sparkjob.WorkerSpeed, y func(sparkjob.Timing) float64) chart {
 	const mostLines = 14 // that the legend has room for
 	c := chart{Title: title, XLabel: "seconds", YLabel: yLabel}
-	paces = paces[:min(len(paces), mostLines)]
+	speeds = speeds[:min(len(speeds), mostLines)]
 	var longest, highest float64
-	for _, pace := range paces {
-		for _, t := range pace.Timings {
+	for _, worker := range speeds {
+		for _, t := range worker.Timings {
 			longest, highest = max(longest, t.Seconds), max(highest, y(t))
 		}
 	}
@@ -115,12 +115,12 @@ func newPaceChart(title, yLabel string, paces []sparkjob.Pace, y func(sparkjob.T
 	var placeX, placeY func(float64) float64
 	c.XTicks, placeX = axis(longest, left, right)
 	c.YTicks, placeY = axis(highest, bottom, top)
-	for _, pace := range paces {
+	for _, worker := range speeds {
 		var points [][2]float64
-		for _, t := range pace.Timings {
+		for _, t := range worker.Timings {
 			points = append(points, [2]float64{placeX(t.Seconds), placeY(y(t))})
 		}
-		c.add(fmt.Sprint("worker ", pace.Rank), points)
+		c.add(fmt.Sprint("worker ", worker.Rank), points)
 	}
 	return c
 }

@@ -60,11 +60,11 @@ func Write(w io.Writer, r *bench.Result) error {
 // paceCharts show the first seed of each method whose workers were slowed, at its best rate.
 func paceCharts(r *bench.Result) (charts []chart) {
 	for _, run := range r.Runs {
-		if run.Seed == 0 && len(run.Paces) > 0 && atBestRate(r, run) {
+		if run.Seed == 0 && len(run.Speeds) > 0 && atBestRate(r, run) {
 			of := fmt.Sprintf(" under %s, %gx", run.Method, run.Rate)
 			charts = append(charts,
-				newPaceChart("Batch size"+of, "rows", run.Paces, func(t sparkjob.Timing) float64 { return float64(t.Batch) }),
-				newPaceChart("Step time"+of, "milliseconds", run.Paces, func(t sparkjob.Timing) float64 { return 1000 * t.StepSeconds }))
+				newSpeedChart("Batch size"+of, "rows", run.Speeds, func(t sparkjob.Timing) float64 { return float64(t.Batch) }),
+				newSpeedChart("Step time"+of, "milliseconds", run.Speeds, func(t sparkjob.Timing) float64 { return 1000 * t.StepSeconds }))
 		}
 	}
 	return charts

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/tools/bench/dataset"
 	"github.com/sparsewire/sparsewire/sparkjob"
 	"github.com/sparsewire/sparsewire/sparse"
@@ -129,17 +130,23 @@ func (t *trainer) step(size int, factor float64) {
 func (t *trainer) train(ctx context.Context, order Order) (_ Answer, err error) {
 	m, rank := t.model, t.place.Rank
 	part := sparkjob.Assignment{Batch: t.place.BatchSize, Quota: int64(order.Steps * t.place.BatchSize)}
-	var link *exchanger
+	var loop *agent.Loop
 	var first int64 // the samples of earlier attempts
+	heed := func() {
+		part.Batch, part.Quota = cmp.Or(loop.Order.Batch, part.Batch), cmp.Or(loop.Order.Quota, part.Quota)
+	}
 	if order.Ticket != nil {
-		if link, err = join(ctx, *order.Ticket, m, rank, int64(t.run.Attempt), &part, t.share()); err != nil {
+		options := agent.Options{Rank: rank, Attempt: int64(t.run.Attempt)}
+		options.Quorum, options.QuorumWait = order.Ticket.Settings.Workers, 60
+		if loop, err = agent.NewLoop(ctx, *order.Ticket, m.layout, m.weights, options); err != nil {
 			return Answer{}, err
 		}
-		defer link.Close()
-		if t.run.Attempt > 0 {
-			news := link.Assignment()
-			first, part.Batch, part.Quota = link.Position().Samples, cmp.Or(news.Batch, part.Batch), cmp.Or(news.Quota, part.Quota)
+		defer loop.Close()
+		if err := loop.Step(sparkjob.Report{Planned: part.Quota, Rows: int64(t.share())}); err != nil {
+			return Answer{}, err
 		}
+		first = loop.Position().Samples
+		heed()
 	}
 	done, marked := first, int64(0)
 	share := float64(first) / float64(part.Quota) // of the work that is done; a new quota does not make it jump
@@ -157,15 +164,23 @@ func (t *trainer) train(ctx context.Context, order Order) (_ Answer, err error) 
 		if done += int64(size); order.Doomed && 2*done >= part.Quota {
 			return Answer{}, t.awaitKill(ctx, done)
 		}
-		if link != nil {
-			before := time.Now()
-			if err := link.step(size, before.Sub(began), done); err != nil {
+		if loop != nil {
+			before, report := time.Now(), sparkjob.Report{Steps: 1, Samples: int64(size)}
+			if size == part.Batch {
+				report.Batch, report.StepSeconds = size, before.Sub(began).Seconds()
+			}
+			if err := loop.Step(report); err != nil {
 				return Answer{}, err
+			}
+			if heed(); done >= part.Quota {
+				if err := loop.Do(agent.Leave, sparkjob.Report{}); err != nil {
+					return Answer{}, err
+				}
 			}
 			stalled += time.Since(before)
 		}
 		for ; rank == 0 && marked < min(done, part.Quota)*int64(order.Marks)/part.Quota; marked++ {
-			if link == nil {
+			if loop == nil {
 				err = WriteMark(t.place.Dir, int(marked)+1, m.weights)
 			}
 			if err := errors.Join(err, t.answers.Encode(Answer{Mark: int(marked) + 1})); err != nil {

@@ -47,27 +47,27 @@ func (w *worker) speed() float64 {
 	return 1 / w.cost(at, w.fixedShare()).seconds(int64(w.nominal))
 }
 
-// Paces describes every rank that has been held. detail adds their timings.
-func (b *Balancer) Paces(detail bool) (paces []sparkjob.Pace) {
+// Speeds describes every rank that has been held. detail adds their timings.
+func (b *Balancer) Speeds(detail bool) (speeds []sparkjob.WorkerSpeed) {
 	var sum, timed float64
 	for rank := range b.workers {
 		w := &b.workers[rank]
 		if !w.joined {
 			continue
 		}
-		p := sparkjob.Pace{Rank: rank, Batch: w.batch, StepSeconds: w.latest.StepSeconds, Speed: w.speed(), Rows: w.rows, Samples: w.done}
+		p := sparkjob.WorkerSpeed{Rank: rank, Batch: w.batch, StepSeconds: w.latest.StepSeconds, Speed: w.speed(), Rows: w.rows, Samples: w.done}
 		if detail {
 			p.Timings = slices.Clone(w.points)
 		}
-		if paces = append(paces, p); p.Speed > 0 {
+		if speeds = append(speeds, p); p.Speed > 0 {
 			sum, timed = sum+p.Speed, timed+1
 		}
 	}
-	for i := range paces {
-		if p := &paces[i]; p.Speed > 0 {
+	for i := range speeds {
+		if p := &speeds[i]; p.Speed > 0 {
 			p.Speed *= timed / sum
 			p.Slow = p.Speed < slowSpeed
 		}
 	}
-	return paces
+	return speeds
 }

@@ -1,0 +1,226 @@
+package exchange
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+const batchSize = 32
+
+// trainer is one attempt of a worker. It obeys a Worker's orders as Python does, and trains on a
+// bowl whose bottom is the job's target. agent_test.go has its side of the network.
+type trainer struct {
+	*simulation
+	agent
+	rank          int
+	attempt       int64
+	periodSeconds float64
+
+	x, staging     []float32
+	at             sparkjob.Position
+	report         sparkjob.Report // since its latest push
+	touched, named map[int]bool    // where the tables' rows start that have moved, and those of the latest push
+	order          Order           // the latest
+	obeyed         float64
+	orders         []Order // that it has yet to obey
+	need           Need
+	then           func() // follows the final order that it waits for
+	quota          int64
+	pushes         int
+	late           float64 // the seconds that its exchanges took, in all
+
+	dead, frozen, finished bool
+	thawed                 []func()
+	disturbed              float64 // when a fault last came between it and a server
+}
+
+func (t *trainer) String() string { return fmt.Sprintf("worker %d.%d", t.rank, t.attempt) }
+
+func (t *trainer) join() {
+	t.x, t.staging, t.touched = slices.Clone(t.initial), slices.Clone(t.initial), map[int]bool{}
+	t.then = func() {
+		copy(t.x, t.staging)
+		t.at, t.quota = t.worker.Position(), cmp.Or(t.quota, t.plan())
+		t.report = sparkjob.Report{Planned: t.quota}
+		t.note("%v goes on from step %d", t, t.at.Steps)
+		t.train()
+	}
+	t.startAgent()
+	t.beat()
+}
+
+func (t *trainer) beat() {
+	t.after(t.settings.Lease/4, t.ifAlive(func() {
+		t.toLinks((*Link).Beat)
+		t.beat()
+	}))
+}
+
+// ifAlive wraps what the worker's own process does. Its agent is another, and does not freeze with it.
+func (t *trainer) ifAlive(f func()) func() {
+	return func() {
+		if t.frozen {
+			t.thawed = append(t.thawed, f)
+		} else if !t.dead && !t.finished {
+			f()
+		}
+	}
+}
+
+// train takes some steps, which are a sixth of a period at most. An epoch is a part of the quota.
+func (t *trainer) train() {
+	batch, left := int64(cmp.Or(t.order.Batch, batchSize)), t.quota*int64(t.at.Epochs+1)/epochs-t.at.Samples
+	switch {
+	case t.at.Epochs >= epochs:
+		t.ask(Leave, t.finish)
+		return
+	case left <= 0:
+		t.report.EpochEnd = &sparkjob.EpochEnd{Loss: math.Abs(float64(t.at.Epochs+1-bestEpoch)) + 0.1*t.rng.Float64(), Weight: 1}
+		t.at.Advance(sparkjob.Report{EpochEnd: t.report.EpochEnd})
+		t.ask(Exchange, t.train)
+		return
+	}
+	steps := max(1, min(t.period/6, t.order.Step-t.at.Steps, (left+batch-1)/batch))
+	stepSeconds := t.periodSeconds / float64(t.period) * float64(batch) / batchSize * (0.8 + 0.4*t.rng.Float64())
+	t.after(float64(steps)*stepSeconds, t.ifAlive(func() {
+		t.learn(1 - float32(math.Pow(0.5, float64(steps*batch)/float64(t.period*batchSize))))
+		report := sparkjob.Report{Steps: steps, Samples: steps * batch, Loss: new(float32(1)), Batch: int(batch), StepSeconds: stepSeconds}
+		t.at.Advance(report)
+		t.report.Merge(report)
+		if o := t.order; t.at.Steps >= o.Step || o.Seconds > 0 && t.now >= t.obeyed+o.Seconds {
+			t.ask(Train, t.train)
+		} else {
+			t.obey()
+			t.train()
+		}
+	}))
+}
+
+// learn goes a share of the way to the target. A third of the tables' rows are not in its steps.
+func (t *trainer) learn(share float32) {
+	noise, from := t.noise[t.rng.IntN(len(t.noise)-weights):], 0
+	descend := func(from, to int) {
+		x, target, noise := t.x[from:to], t.target[from:to], noise[from:to]
+		for i := range x {
+			x[i] += share * (target[i] - x[i] + 2*noise[i])
+		}
+	}
+	for i, row := range t.rows {
+		if descend(from, row.start); noise[i] >= -0.004 {
+			descend(row.start, row.start+row.width)
+			t.touched[row.start] = true
+		}
+		from = row.start + row.width
+	}
+	descend(from, weights)
+	t.x[len(t.x)-1] = float32(t.at.Steps)
+}
+
+func (t *trainer) ask(need Need, then func()) {
+	if t.need, t.then = need, then; need == Leave {
+		for i := range marks {
+			t.x[weights+i] += t.target[(i+t.rank)%weights]
+		}
+	}
+	t.toWorker(t.worker.Ask(t.now, need, t.at.Steps))
+	t.obey()
+}
+
+// hear takes an order. One that came unasked waits for the end of a step.
+func (t *trainer) hear(o Order) {
+	t.orders = append(t.orders, o)
+	t.after(0, t.ifAlive(func() {
+		if t.then != nil {
+			t.obey()
+		}
+	}))
+}
+
+func (t *trainer) obey() {
+	for len(t.orders) > 0 {
+		o := t.orders[0]
+		t.orders, t.order, t.obeyed, t.quota = t.orders[1:], o, t.now, cmp.Or(o.Quota, t.quota)
+		if t.worker.Add(o, t.x); o.Resend {
+			maps.Copy(t.touched, t.named)
+		}
+		then := t.then
+		resume := func() {
+			if o.Copy {
+				t.copyOut(o)
+			}
+			if t.then = then; o.Final {
+				t.then = nil
+				then()
+			}
+		}
+		if t.then = nil; o.Copy && t.need == Exchange && t.hasExtraState {
+			t.postExtraState(resume)
+			return
+		}
+		if resume(); o.Final {
+			return
+		}
+	}
+}
+
+// copyOut spoils the rows that it does not name, which the exchange must not read.
+func (t *trainer) copyOut(o Order) {
+	t.note("%v pushes at step %d, for %q", t, t.at.Steps, t.need)
+	copy(t.staging, t.x)
+	c := Copied{Report: t.report, Partial: len(t.rows) > 0 && !o.Whole}
+	t.pushes, t.report, t.named, t.touched = t.pushes+1, sparkjob.Report{}, t.touched, map[int]bool{}
+	for _, row := range t.rows {
+		if t.named[row.start] {
+			c.Rows = append(c.Rows, int64(row.start))
+		} else if c.Partial {
+			t.staging[row.start] = float32(math.NaN())
+		}
+	}
+	if t.toWorker(t.worker.Copied(t.now, c)); t.need == Leave && t.leaving != nil && t.rng.IntN(t.unfinished+1) <= 1 {
+		t.leaving()
+	}
+}
+
+// postExtraState leaves the worker's epochs with shard 0. It does not repeat what that has taken.
+func (t *trainer) postExtraState(then func()) {
+	note, srv := sparkjob.Note{Rank: t.rank, Data: []byte{byte(t.at.Epochs)}}, t.servers[0]
+	srv.post(note, func(taken bool) {
+		t.after(t.latency+0.1, t.ifAlive(func() {
+			if taken {
+				then()
+			} else {
+				t.postExtraState(then)
+			}
+		}))
+	})
+}
+
+func (t *trainer) finish() {
+	t.note("%v has finished", t)
+	if t.finished = true; t.trainers[t.rank] == t {
+		t.unfinished--
+	}
+	t.hangUp(0)
+}
+
+func (t *trainer) die(unnoticed float64) {
+	t.dead = true
+	t.hangUp(unnoticed)
+}
+
+func (t *trainer) freeze(seconds float64) {
+	t.note("%v freezes for %.0f s", t, seconds)
+	t.frozen = true
+	t.after(seconds, func() {
+		waiting := t.thawed
+		t.frozen, t.thawed, t.disturbed = false, nil, t.now
+		for _, f := range waiting {
+			t.ifAlive(f)()
+		}
+	})
+}

@@ -1,0 +1,230 @@
+package exchange
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+const (
+	// A worker drops this share of what it has learnt since its push for each period by which
+	// the reply was late, within bounds.
+	dropPerPeriod, leastDrop, mostDrop = 0.8, 0.1, 0.5
+	// acceleratorSeconds is how long a model on an accelerator trains on beside an exchange that is overdue.
+	acceleratorSeconds = 10
+)
+
+// WorkerOptions say how a worker joins and trains.
+type WorkerOptions struct {
+	// Quorum is how many ranks to wait for, so that a short job's first worker does
+	// not finish alone. After QuorumWait seconds the worker starts without them.
+	Quorum     int     `json:"quorum"`
+	QuorumWait float64 `json:"quorum_wait"`
+	// Accelerated says that steps run on a device, which would stand idle if they waited for the CPU.
+	Accelerated bool `json:"accelerated"`
+}
+
+// Worker is a worker's loop: it decides when to push, wait, correct and leave. Its caller trains,
+// and obeys each [Order]. Its links carry the exchanges out.
+//
+// It reaches a link only through [ToLinks], but for the link's replica, which is its own to use
+// from the Settle of all links until their next Begin.
+type Worker struct {
+	machine
+	settings sparkjob.Settings
+	options  WorkerOptions
+	links    []*Link
+	staging  []float32
+
+	outcomes     []Outcome // by shard, of the latest join or exchange
+	unsettled    int       // links
+	joined, left bool
+	position     sparkjob.Position // as of the latest push
+
+	need  Need  // that the caller waits for; "" while it trains
+	steps int64 // as it last said
+	next  Order // what the caller has yet to hear
+
+	began, interval float64 // of the latest exchange: when, and how long after the one before
+	settled         float64
+	partial         bool
+	hurried         bool // its links have been told that the caller waits
+	overdue         bool // and that was for the next exchange, which must then follow at once
+}
+
+// NewWorker starts from the weights now in staging, the model's flat vector. The driver runs each of the
+// links, and its first event must be a Join.
+func NewWorker(settings sparkjob.Settings, layout sparkjob.Layout, id sparkjob.Identity, job string, staging []float32, options WorkerOptions) (*Worker, []*Link) {
+	w := &Worker{machine: newMachine(), settings: settings, options: options, staging: staging, outcomes: make([]Outcome, settings.Shards)}
+	hello := sparkjob.Hello{Job: job, Identity: id, LayoutDigest: layout.Digest()}
+	for i, shard := range settings.Split(layout) {
+		hello.Shard = i
+		w.links = append(w.links, newLink(settings, hello, shard, staging))
+	}
+	return w, w.links
+}
+
+// Join enters the job. Its order has the caller load the published centre from staging.
+func (w *Worker) Join(now float64) []Action {
+	w.now, w.need, w.unsettled = now, Rest, len(w.links)
+	options := w.options
+	w.do(ToLinks{func(l *Link, now float64) []Action { return l.join(now, options.Quorum, options.QuorumWait) }})
+	return w.take()
+}
+
+// Ask says that the caller has taken so many steps in all, and waits for orders until one is Final.
+func (w *Worker) Ask(now float64, need Need, steps int64) []Action {
+	w.now, w.need, w.steps = now, need, steps
+	switch {
+	case w.unsettled == 0:
+		w.order()
+	case need == Train && !w.due():
+		w.answer(true)
+	default:
+		w.hurry()
+	}
+	return w.take()
+}
+
+// Copied follows an order to Copy, and begins an exchange.
+func (w *Worker) Copied(now float64, c Copied) []Action {
+	w.now, w.began, w.interval = now, now, now-w.began
+	w.unsettled, w.partial, w.hurried, w.overdue = len(w.links), c.Partial, false, false
+	w.position.Advance(c.Report)
+	if w.settings.Bandwidth != "" {
+		for _, outcome := range w.outcomes {
+			c.Report.TableBytes += outcome.tableBytes
+		}
+	}
+	last := w.need == Leave
+	w.left = last
+	w.do(ToLinks{func(l *Link, now float64) []Action { return l.begin(now, c, last) }})
+	if w.need != "" {
+		w.need = Rest
+		w.hurry()
+	}
+	return w.take()
+}
+
+// Settled takes a link's [Settle].
+func (w *Worker) Settled(now float64, shard int, outcome Outcome) []Action {
+	w.outcomes[shard] = outcome
+	if w.unsettled--; w.unsettled > 0 {
+		return nil
+	}
+	if w.now, w.settled = now, now; !w.joined {
+		w.agree()
+	} else if !w.left {
+		w.correct()
+	}
+	w.order()
+	return w.take()
+}
+
+// agree goes on from the earliest of the shards' positions, since one of them may have lost steps in a restart.
+func (w *Worker) agree() {
+	at := slices.MinFunc(w.outcomes, func(a, b Outcome) int {
+		return cmp.Or(cmp.Compare(a.position.Steps, b.position.Steps), cmp.Compare(a.position.Epochs, b.position.Epochs))
+	}).position
+	w.joined, w.position, w.steps = true, at, at.Steps
+	w.do(ToLinks{func(l *Link, _ float64) []Action { l.moveTo(at); return nil }})
+	w.stage()
+}
+
+// correct makes an order of the correction in staging. What a worker has learnt since its push, it
+// learnt away from the new centre, and that partly repeats it. So where it can, it drops some of that too.
+func (w *Worker) correct() {
+	if w.settings.Paced() && !slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return !o.published }) {
+		w.next.Share = float32(min(mostDrop, max(leastDrop, dropPerPeriod*(w.now-w.began)/max(w.interval, 1e-9))))
+		for _, l := range w.links {
+			l.replica.Target(w.next.Share)
+		}
+	}
+	if w.next.Add, w.next.Partial = w.partial || !w.settings.Lone, w.partial; w.partial {
+		w.next.Resend = slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return !o.sent })
+		for _, l := range w.links {
+			w.next.Rows = l.shard.AppendStarts(w.next.Rows, l.replica.Corrected())
+		}
+	}
+}
+
+// hurry has the links end the exchange as soon as they may.
+func (w *Worker) hurry() {
+	if !w.hurried {
+		w.hurried, w.overdue = true, w.need == Train
+		maySkip := w.overdue
+		w.do(ToLinks{func(l *Link, now float64) []Action { return l.hurry(now, maySkip) }})
+	}
+}
+
+// order is for the time between exchanges.
+func (w *Worker) order() {
+	if w.need != Exchange && w.need != Leave && (w.need != Train || !w.overdue && !w.due()) {
+		w.answer(w.need != "")
+		return
+	}
+	// Any row may hold a remainder, so those of the last push and of a lone worker's best epoch must all be seen.
+	w.next.Copy, w.next.Whole = true, w.need == Leave || w.need == Exchange && w.settings.Lone && w.settings.Patience != nil
+	w.answer(w.need != Leave && !w.settings.Lockstep())
+}
+
+func (w *Worker) answer(final bool) {
+	o, news := w.next, w.outcomes[0]
+	o.Exchanging = o.Copy || w.unsettled > 0
+	o.Final, o.Stop = final, news.stop
+	o.Batch, o.Quota, o.From, o.To = news.assignment.Batch, news.assignment.Quota, news.assignment.From, news.assignment.To
+	var until float64
+	if o.Copy {
+		o.Step, until = w.limits(w.steps, w.now, true)
+	} else {
+		o.Step, until = w.limits(w.position.Steps, w.began, o.Exchanging)
+	}
+	if !math.IsInf(until, 1) {
+		o.Seconds = max(1e-9, until-w.now)
+	}
+	if w.next = (Order{}); final {
+		w.need = ""
+	}
+	w.do(o)
+}
+
+// limits returns the step and the time at which the next exchange is due, whichever comes first, after one
+// that began at the given step and time. If the job is paced, its period holds only on average.
+func (w *Worker) limits(step int64, began float64, exchanging bool) (int64, float64) {
+	period, pause := int64(min(w.outcomes[0].pacing.Period, math.MaxInt32)), w.outcomes[0].pause
+	longest := step + sparkjob.MostPeriods*period
+	switch {
+	case !w.settings.Paced(), !exchanging && pause == 0:
+		return step + period, math.Inf(1)
+	case !exchanging:
+		return longest, w.settled + pause
+	case w.options.Accelerated && w.settings.Staleness == nil && w.steps >= longest:
+		return math.MaxInt64, began + acceleratorSeconds
+	default:
+		return longest, math.Inf(1)
+	}
+}
+
+func (w *Worker) due() bool {
+	step, at := w.limits(w.position.Steps, w.began, w.unsettled > 0)
+	return w.steps >= step || w.now >= at
+}
+
+// Position returns how far the rank had come with its latest push or, before one, with earlier workers.
+func (w *Worker) Position() sparkjob.Position { return w.position }
+
+// Stage may follow Rest. It replaces the weights in staging by the job's model: the published
+// centre, unless the worker trains alone.
+func (w *Worker) Stage() {
+	if !w.settings.Lone {
+		w.stage()
+	}
+}
+
+func (w *Worker) stage() {
+	for _, l := range w.links {
+		l.replica.Stage()
+	}
+}
