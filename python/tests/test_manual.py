@@ -45,7 +45,7 @@ def test_a_job_that_was_moved_from_another_tool_trains(spark, code):
 
 def test_each_message_under_troubleshooting_is_in_the_source():
     files = [*ROOT.glob("python/sparsewire/**/*.py"), ROOT / "python/hatch_build.py"]
-    files += [path for folder in ("bridge", "internal") for path in (ROOT / folder).rglob("*.go")]
+    files += [path for folder in ("arrowio", "bridge", "internal") for path in (ROOT / folder).rglob("*.go")]
     source = "".join(path.read_text() for path in files if not path.name.endswith("_test.go"))
     messages = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert len(messages) > 30
