@@ -72,7 +72,7 @@ BAD = {
 }
 
 
-def call(address, method, messages, token, version="1"):
+def call(address, method, messages, token, version="2"):
     metadata = [("authorization", f"Bearer {token}"), ("sparsewire-protocol", version)]
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         stream = channel.stream_stream(f"/arrow.flight.protocol.FlightService/{method}")
@@ -95,14 +95,14 @@ def test_each_is_refused_and_the_server_goes_on(standing, tmp_path):
             "layout_digest": re.search(rb'"layout_digest":"(\w+)', result)[1].decode(),
         }
 
-        def refused(message, method, messages, token=token, version="1"):
+        def refused(message, method, messages, token=token, version="2"):
             with pytest.raises(grpc.RpcError, match=re.escape(message)):
                 call(server, method, messages, token, version)
 
         for message, packet in BAD.items():
             refused(message, "DoExchange", [flight_data(hello), *packet])
         refused("layout is not that of job", "DoExchange", [flight_data(hello | {"layout_digest": "other"})])
-        refused("upgrade the server", "DoExchange", [flight_data(hello)], version="2")
+        refused("upgrade both", "DoExchange", [flight_data(hello)], version="1")
         refused("there is no job", "DoExchange", [flight_data(hello | {"job": other.ticket.job})])
         refused("does not know this token", "DoExchange", [flight_data(hello), *push([GOOD])], token="a guess")
         spec = {"job": "new", "token": "x" * 16, "layout": [{"name": "w", "kind": "weight", "shape": [1 << 32]}]}
