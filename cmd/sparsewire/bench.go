@@ -115,7 +115,7 @@ func newScale() *cobra.Command {
 			return bench.Scale(cmd.Context(), parameters, cmd.OutOrStdout())
 		},
 	}
-	cmd.Flags().IntVar(&parameters, "parameters", 25_000_000, "the model's `SIZE`; the 64 workers need about 600 bytes of memory a parameter")
+	cmd.Flags().IntVar(&parameters, "parameters", 12_500_000, "the model's `SIZE`; the 64 workers need about 1,000 bytes of memory a parameter")
 	cmd.Flags().IntVar(&large, "large", 0, "instead, take one model of this `SIZE` through start, exchange, checkpoint and export")
 	return cmd
 }

@@ -114,8 +114,8 @@ type load struct {
 
 func newLoad(parameters int) load {
 	l := load{noise: make([]float32, 1<<20)}
-	for i, size := range []int{parameters / 2, parameters / 3, parameters / 10} {
-		l.layout = append(l.layout, sparkjob.Tensor{Name: strconv.Itoa(i), Shape: []int{size}, Kind: sparkjob.Weight})
+	for i, size := range []int{parameters / 2, parameters / 3, parameters / 6} {
+		l.layout = append(l.layout, sparkjob.Tensor{Name: strconv.Itoa(i), Shape: []int{size / 500, 500}, Kind: sparkjob.Weight})
 	}
 	l.layout = append(l.layout, sparkjob.Tensor{Name: "3", Shape: []int{parameters - l.layout.Len()}, Kind: sparkjob.Weight})
 	rng := rand.New(rand.NewPCG(0, 0))
@@ -123,6 +123,13 @@ func newLoad(parameters int) load {
 		l.noise[i] = float32(rng.NormFloat64())
 	}
 	return l
+}
+
+// settings are those that a job of so many workers gets if it names none.
+func (l load) settings(workers int) sparkjob.Settings {
+	settings := sparkjob.DefaultSettings()
+	settings.Workers, settings.Rule, settings.Lease = workers, "", settings.Timeout
+	return settings
 }
 
 func (l load) bytes() float64 { return 4 * float64(l.layout.Len()) }
@@ -142,7 +149,8 @@ func (l load) fill(x []float32, rng *rand.Rand) {
 func (l load) applyRate(cores int) (float64, error) {
 	const workers, rounds = 4, 8
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
-	rule, density, shard := sparkjob.DefaultSettings().ExchangeRule(), sparkjob.DefaultSettings().Pacing().Density, l.layout.Split(1)[0]
+	settings := l.settings(workers).ChooseRule(l.layout)
+	rule, density, shard := settings.ExchangeRule(), settings.Pacing().Density, settings.Split(l.layout)[0]
 	center, err := easgd.NewCenter(rule, shard.Blocks(), make([]float32, shard.Len()))
 	pushes := make([]easgd.Update, workers)
 	for i := 0; i < workers && err == nil; i++ {
@@ -181,9 +189,7 @@ func (l load) serve(ctx context.Context, workers, shards int, then func(*agent.J
 		return nil, 0, err
 	}
 	defer servers.Stop()
-	settings := sparkjob.DefaultSettings()
-	settings.Workers, settings.Lease = workers, settings.Timeout
-	job, err := agent.Create(ctx, servers.Cluster, settings, l.layout, make([]float32, l.layout.Len()))
+	job, err := agent.Create(ctx, servers.Cluster, l.settings(workers), l.layout, make([]float32, l.layout.Len()))
 	if err != nil {
 		return nil, 0, err
 	}
@@ -213,7 +219,7 @@ func (l load) work(ctx context.Context, ticket agent.Ticket, rank int) error {
 	period := int64(ticket.Settings.Pacing().Period)
 	for i, need := range append(slices.Repeat([]agent.Need{agent.Exchange}, scaleExchanges), agent.Leave) {
 		w.Ask(need, int64(i+1)*period)
-		for order := (agent.Order{}); !order.Final; {
+		for order := (agent.Order{Exchanging: true}); order.Exchanging; {
 			if order, err = w.Next(); err != nil {
 				return err
 			}
