@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -196,6 +197,14 @@ func TestAnAbortReachesWorkersAndOwner(t *testing.T) {
 	wantError(t, w.exchange(false), "has ended: bad row")
 	if failure := must(job.Status(t.Context(), false)).Failure; failure != "bad row\nand a traceback" {
 		t.Errorf("the owner reads %q", failure)
+	}
+}
+
+func TestAnAbortWithAHugeReasonArrives(t *testing.T) {
+	job := create(t, serve(t, 1), `{}`)
+	check(t, job.Ticket().Abort(t.Context(), strings.Repeat("x", 5<<20)))
+	if failure := must(job.Status(t.Context(), false)).Failure; len(failure) != sparkjob.MaxReasonLen {
+		t.Errorf("the owner reads %d bytes", len(failure))
 	}
 }
 

@@ -41,6 +41,9 @@ func (d Description) Validate() error {
 	return d.Layout.Validate()
 }
 
+// MaxReasonLen bounds the reason for an abort, which may hold a traceback. The rest is cut off.
+const MaxReasonLen = 32 << 10
+
 // Request names the job that an action or a read is about.
 type Request struct {
 	Job string `json:"job"`

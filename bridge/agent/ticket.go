@@ -120,6 +120,7 @@ type Ticket struct {
 
 // Abort fails the job, so that its owner and its other workers learn the reason at once.
 func (t Ticket) Abort(ctx context.Context, reason string) error {
+	reason = reason[:min(len(reason), sparkjob.MaxReasonLen)]
 	return t.eachServer(ctx, func(ctx context.Context, shard int) error {
 		return t.act(ctx, shard, sparkjob.ActionAbort, sparkjob.Request{Job: t.Job, Reason: reason}, nil)
 	})

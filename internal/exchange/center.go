@@ -11,9 +11,6 @@ import (
 	"github.com/sparsewire/sparsewire/sparkjob/balance"
 )
 
-// maxReasonLen bounds the reason for an abort, which may hold a traceback.
-const maxReasonLen = 32 << 10
-
 // State is all that is stored of a shard beside its values.
 type State struct {
 	sparkjob.Description
@@ -152,7 +149,7 @@ func (c *Center) Abort(now float64, reason string) []Action {
 }
 
 func (c *Center) abort(reason string) {
-	c.failure = cmp.Or(c.failure, strings.ToValidUTF8(reason[:min(len(reason), maxReasonLen)], ""), "aborted")
+	c.failure = cmp.Or(c.failure, strings.ToValidUTF8(reason[:min(len(reason), sparkjob.MaxReasonLen)], ""), "aborted")
 	c.storage.changed = true
 	for _, r := range c.ranks {
 		for _, s := range append(r.waiting, r.holder) {
