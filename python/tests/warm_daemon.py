@@ -8,7 +8,9 @@ import os
 from pyspark.daemon import manager
 
 if __name__ == "__main__":
-    for name in "pandas", "pyspark.ml", os.environ["WARM_FRAMEWORK"]:
+    gc.disable()
+    for name in "pandas", "pyspark.ml", *os.environ["WARM_FRAMEWORKS"].split():
         importlib.import_module(name)
     gc.freeze()  # the daemon collects after every task
+    gc.enable()
     manager()
