@@ -13,7 +13,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 export PATH := $(BIN):$(PATH)
 
-.PHONY: tools binary jar setup demo demo-scala test test-go test-python test-race test-long test-clusters test-caffe test-oldest fuzz lint cluster-tools caffe-tools lint-tools clean
+.PHONY: tools binary jar setup demo demo-scala test test-go test-python test-keras test-race test-long test-clusters test-caffe test-oldest fuzz lint cluster-tools caffe-tools lint-tools clean
 
 demo: tools
 	@$(MAKE) --no-print-directory --jobs=2 .venv/.demo
@@ -73,7 +73,9 @@ INSTALL = $(UV_INSTALL) --python $(BIN)/python --constraint python/constraints.t
 	-@$(BIN)/python -m compileall -qq -j0 -x '/tests?/|/testing/|/transformers/models/|/examples/' .venv/lib
 	@touch $@
 
-test: test-go test-python
+# The Go tests and then Keras's run beside the others, so that no core idles while Spark starts or a last file ends.
+test: setup
+	@$(MAKE) --no-print-directory --jobs=2 --assume-old=setup test-python test-go test-keras
 
 test-go:
 	$(STATIC) go test -vet=off ./...
@@ -88,7 +90,10 @@ fuzz:
 # A fit spends half its time waiting for Spark, so two run side by side. Each process shares one Spark session.
 test-python: setup
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m 'not long'
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile python/tests/tfkeras
+
+# These show that Keras needs no PyTorch, so they have a process of their own.
+test-keras: setup
+	$(BIN)/pytest --quiet -m 'not long' python/tests/tfkeras
 
 # The race detector needs a C compiler, which nothing else does. It leaves out the numeric sweeps, which it slows tenfold.
 SWEEPS := ConvexProblems|BitForBit|NoMixOfSettings|RandomSchedules|EveryPolicy|AnyDamage
@@ -97,6 +102,7 @@ test-race:
 
 test-long: setup test-race
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m long
+	$(BIN)/pytest -m long python/tests/tfkeras
 
 # Real HDFS, YARN, Kerberos, S3, Spark standalone, Spark Connect and Spark 3.5, all on loopback.
 test-clusters: setup jar cluster-tools

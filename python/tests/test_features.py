@@ -26,6 +26,7 @@ def baskets(spark):
     return spark.createDataFrame(list(zip(BASKETS, (IDS % 2).tolist(), strict=True)), "features array<int>, label int")
 
 
+@pytest.mark.long
 def test_the_clicks_example_learns_from_every_kind_of_column(spark):
     assert runpy.run_path(str(ROOT / "python/examples/clicks.py"), run_name="__main__")["accuracy"] > 0.95
 

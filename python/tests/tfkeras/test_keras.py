@@ -78,6 +78,7 @@ def test_a_cnn_with_a_custom_layer_and_batchnorm_fits_saves_and_loads(digits, tm
     assert plain(np.reshape(row.features, (1, 8, 8, 1))).numpy()[0] == pytest.approx(row.output, abs=1e-5)
 
 
+@pytest.mark.long
 def test_an_lstm_that_is_compiled_by_its_function(digits):
     train, test = digits
     fitted = sw.KerasEstimator(model_fn=lstm, lr_schedule="linear", batch_size=8, epochs=12).fit(train)

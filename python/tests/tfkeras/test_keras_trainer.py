@@ -222,6 +222,7 @@ SERVE = """if True:
 """
 
 
+@pytest.mark.long
 def test_a_model_is_exported_logged_and_started_from(spark, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
