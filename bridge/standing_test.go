@@ -22,6 +22,7 @@ import (
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/bridge/server"
+	"github.com/sparsewire/sparsewire/internal/exchange"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -167,7 +168,7 @@ func TestAFrozenWorkerLosesItsLeaseAndMayComeBack(t *testing.T) {
 }
 
 func TestTheMemoryBudgetRefusesAJobUntilThereIsRoom(t *testing.T) {
-	s := newStanding(t, server.Config{Memory: server.Claim(layout.Len(), 1) * 3 / 2})
+	s := newStanding(t, server.Config{Memory: exchange.Claim(sparkjob.DefaultSettings(), layout.Split(1)[0], 0) * 3 / 2})
 	first := create(t, s.Cluster, `{}`)
 	_, err := agent.Create(t.Context(), s.Cluster, sparkjob.DefaultSettings(), layout, normal(0))
 	wantError(t, err, "use more shards, or raise its --memory")

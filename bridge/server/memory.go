@@ -6,14 +6,6 @@ import (
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
-// Claim returns the memory that is set aside for a shard of so many weights, under the
-// default settings. Buffers, patience and dense pushes add to it.
-func Claim(values, workers int) int64 {
-	settings := sparkjob.DefaultSettings()
-	settings.Workers = workers
-	return exchange.Claim(settings, sparkjob.Shard{{Len: values}}, 0)
-}
-
 // claim reserves a job's name and memory before anything is allocated.
 func (s *service) claim(d sparkjob.Description) error {
 	need := exchange.Claim(d.Settings, d.Settings.Split(d.Layout)[d.Shard], cap(s.intake))
