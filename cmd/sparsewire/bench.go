@@ -24,9 +24,11 @@ A method is NAME or NAME:setting=value,... with these names:
   pruned, easgd             and whiten also takes bandwidth
   averaging                 dense model averaging in lockstep; it takes period
   solo                      the first worker alone, on its own share of the data
+  pooled                    one process that takes all workers' batches, as a quick stand-in for DDP
   ddp, ddp-fp16, powersgd   PyTorch's DDP on gloo: plain, with the fp16 hook, and with PowerSGD at rank 2
-  ddp-muon                  DDP with Muon on the hidden matrices and AdamW on the rest
+  ddp-muon, whiten-muon     DDP or whiten, with Muon on the hidden matrices and AdamW on the rest
   diloco                    DiLoCo on gloo, with fp16 deltas; it takes period, outer_rate and momentum
+  sparse-diloco             the same with top-k, error feedback and 2-bit values; it also takes density and carry
 
 Each method's learning rate is tuned on the first seed: it is doubled or halved until the best has
 a worse neighbour on both sides. A method's own rate=FACTOR, or one value in --rates, is run as it is.`
@@ -62,7 +64,7 @@ func newBench() *cobra.Command {
 		},
 	}
 	f := cmd.Flags()
-	f.StringVar(&c.Workload, "workload", bench.GoWorkload, "mlp (in Go), or in PyTorch cnn, resnet, lstm, transformer, clicks, Caffe's SOLVER.prototxt or MODULE:FUNCTION")
+	f.StringVar(&c.Workload, "workload", bench.GoWorkload, "mlp (in Go), or in PyTorch cnn, cnn-augmented, resnet, lstm, transformer, clicks, Caffe's SOLVER.prototxt or MODULE:FUNCTION")
 	f.StringVar(&c.Data, "data", "", "`PATH` of a CSV, Parquet or IDX file or a folder that Spark wrote (mlp), of Fashion-MNIST's folder (cnn, resnet) or of a text (lstm, transformer)")
 	f.StringVar(&c.Label, "label", "", "the label's `COLUMN` in --data (default \"label\", or else the last)")
 	f.StringArrayVar(&c.Methods, "method", nil, "a `METHOD` to run; repeat it for more (default a few for mlp, and the peers too for PyTorch)")

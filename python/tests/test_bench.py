@@ -85,6 +85,15 @@ def test_rates_are_searched_on_the_first_seed_and_the_best_runs_on_the_others(tm
     assert chart.count("<circle") == 2
 
 
+def test_one_process_stands_in_for_ddp_beside_compressed_diloco_and_muon_under_whiten():
+    methods = "--method ddp --method pooled --method sparse-diloco:period=8,density=0.1 --method whiten-muon:rate=4"
+    _, rows = measure(f"--workload workload:halves --workers 2 --steps 96 --rates 1 --marks 1 {methods}")
+    assert all(row["accuracy"] > 0.8 for row in rows.values())
+    assert rows["pooled"]["loss"] == pytest.approx(rows["ddp"]["loss"], rel=0.01)
+    assert rows["pooled"]["bytes"] == pytest.approx(rows["ddp"]["bytes"], rel=0.05)
+    assert rows["sparse-diloco:period=8,density=0.1"]["reduction"]["ddp"] > 100
+
+
 def test_diloco_and_muon_learn_across_a_delay() -> None:
     methods = "--method diloco:period=8,momentum=0.5 --method ddp-muon:rate=4 --method follow"
     result, rows = measure(f"--workload workload:halves --workers 2 --steps 60 --rates 1 --link 2ms {methods}")

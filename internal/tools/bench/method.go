@@ -14,15 +14,20 @@ import (
 )
 
 const (
-	solo   = "solo"
-	ddp    = "ddp"
-	diloco = "diloco"
+	solo         = "solo"
+	ddp          = "ddp"
+	diloco       = "diloco"
+	sparseDiloco = "sparse-diloco"
+	// pooled is one process that takes all workers' batches as one. That is DDP's arithmetic, without its processes.
+	pooled     = "pooled"
+	whitenMuon = "whiten-muon"
 )
 
 // presets are the methods that run through Sparsewire's servers. Dense averaging is
 // the follow rule without pruning, in lockstep.
 var presets = map[string]map[string]any{
 	sparkjob.RuleWhiten: {"rule": sparkjob.RuleWhiten},
+	whitenMuon:          {"rule": sparkjob.RuleWhiten},
 	sparkjob.RuleFollow: {"rule": sparkjob.RuleFollow},
 	sparkjob.RulePruned: {"rule": sparkjob.RulePruned},
 	sparkjob.RuleEASGD:  {"rule": sparkjob.RuleEASGD},
@@ -38,13 +43,13 @@ var (
 const clicksWorkload = "clicks"
 
 // peers run on PyTorch's gloo, without servers.
-var peers = []string{ddp, "ddp-fp16", "powersgd", diloco, "ddp-muon"}
+var peers = []string{ddp, "ddp-fp16", "powersgd", diloco, sparseDiloco, "ddp-muon"}
 
 // method is one way to train, written as NAME or NAME:setting=value,...
 type method struct {
 	text, name string             // text leaves out the rate, which has a column of its own
 	settings   *sparkjob.Settings // nil unless it runs through servers
-	outer      *trainer.Outer     // nil unless it is diloco
+	outer      *trainer.Outer     // nil unless it is a form of diloco
 	rates      []float64
 	tuned      bool    // the search may go beyond rates
 	scaling    float64 // the learning rate is multiplied by the batch's growth to this power
@@ -80,14 +85,16 @@ func parseMethod(text string, c Config) (method, error) {
 	}
 	values, isPreset := maps.Clone(presets[name]), presets[name] != nil
 	switch isPeer := slices.Contains(peers, name); {
-	case isPeer && !c.torch():
+	case (isPeer || name == pooled || name == whitenMuon) && !c.torch():
 		return m, fmt.Errorf("%s needs a PyTorch workload", name)
 	case isPeer && c.Kill:
 		return m, fmt.Errorf("%s cannot survive --kill, because a gloo group ends when it loses a member: run it without", name)
-	case !isPreset && name != solo && !isPeer:
-		return m, fmt.Errorf("the methods are %s", strings.Join(slices.Concat(slices.Sorted(maps.Keys(presets)), []string{solo}, peers), ", "))
+	case !isPreset && name != solo && name != pooled && !isPeer:
+		return m, fmt.Errorf("the methods are %s", strings.Join(slices.Concat(slices.Sorted(maps.Keys(presets)), []string{solo, pooled}, peers), ", "))
 	case name == diloco:
 		m.outer = &trainer.Outer{Period: 32, Rate: 0.7, Momentum: 0.9}
+	case name == sparseDiloco: // its error feedback takes the place of momentum
+		m.outer = &trainer.Outer{Period: 32, Rate: 1, Density: 1.0 / 32, Carry: 0.95}
 	}
 	if isPreset && len(c.Speeds) == 0 { // so that all methods take the same steps
 		values["balance"] = sparkjob.BalanceOff
@@ -108,7 +115,7 @@ func parseMethod(text string, c Config) (method, error) {
 		case isPreset && slices.Contains(numberSettings, key):
 			values[key] = x
 		case m.outer != nil:
-			if err := setOuter(m.outer, key, x); err != nil {
+			if err := setOuter(name, m.outer, key, x); err != nil {
 				return m, err
 			}
 		default:
@@ -138,18 +145,22 @@ func parseMethod(text string, c Config) (method, error) {
 	return m, m.settings.Validate()
 }
 
-func setOuter(outer *trainer.Outer, key string, x float64) error {
+func setOuter(name string, outer *trainer.Outer, key string, x float64) error {
 	var valid bool
 	var want string
-	switch key {
-	case "period":
+	switch {
+	case key == "period":
 		outer.Period, valid, want = int(x), x >= 1 && x <= 1e9 && x == math.Trunc(x), "a whole number from 1 to 1e9"
-	case "outer_rate":
+	case key == "outer_rate":
 		outer.Rate, valid, want = x, x > 0 && x <= 100, "above 0 and at most 100"
-	case "momentum":
+	case key == "momentum":
 		outer.Momentum, valid, want = x, x >= 0 && x < 1, "at least 0 and below 1"
+	case key == "density" && name == sparseDiloco:
+		outer.Density, valid, want = x, x > 0 && x <= 1, "above 0 and at most 1"
+	case key == "carry" && name == sparseDiloco:
+		outer.Carry, valid, want = x, x >= 0 && x <= 1, "from 0 to 1"
 	default:
-		return fmt.Errorf("%s has no setting %q", diloco, key)
+		return fmt.Errorf("%s has no setting %q", name, key)
 	}
 	if !valid {
 		return fmt.Errorf("%s must be %s, got %g", key, want, x)

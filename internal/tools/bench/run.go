@@ -23,15 +23,17 @@ type runner struct {
 	job     *agent.Job // nil for a method without servers
 	start   time.Time
 	kills   bool // the last worker is replaced halfway
-	marked  int  // the latest mark that was taken
+	pooled  bool
+	marked  int // the latest mark that was taken
 }
 
 // run trains once, and also returns the number of weights.
 func (s *session) run(ctx context.Context, m method, rate float64, seed uint64) (Run, int, error) {
 	r := &runner{session: s, workers: s.Workers, record: Run{Method: m.text, Rate: rate, Seed: seed, Curve: make([]Point, s.Marks)}}
-	if m.name == solo {
+	if m.name == solo || m.name == pooled {
 		r.workers = 1
 	}
+	r.pooled = m.name == pooled
 	r.kills = s.Kill && m.settings != nil
 	err := r.prepare(ctx, m)
 	if r.job != nil {
@@ -131,7 +133,9 @@ func (r *runner) train(ctx context.Context, m method) error {
 		return err
 	}
 	end := r.record.Curve[r.Marks-1]
-	r.record.Throughput = end.Steps * float64(r.workers*r.batch) / end.Seconds
+	if r.record.Throughput = end.Steps * float64(r.workers*r.batch) / end.Seconds; r.pooled {
+		r.record.Throughput *= float64(r.Workers)
+	}
 	after, err := r.counters()
 	if r.lab != nil {
 		r.record.Kernel = &netlab.Counters{Bytes: after.Bytes - before.Bytes, Packets: after.Packets - before.Packets, Dropped: after.Dropped - before.Dropped}
@@ -150,6 +154,9 @@ func (r *runner) counters() (netlab.Counters, error) {
 func (r *runner) mark(ctx context.Context, mark int, peerBytes int64) error {
 	point := &r.record.Curve[mark-1]
 	*point = Point{Steps: float64((mark*r.Steps + r.Marks - 1) / r.Marks), Bytes: float64(peerBytes), Seconds: time.Since(r.start).Seconds()}
+	if r.pooled { // in a ring all-reduce, all workers together send the gradient twice for each of them but one
+		point.Bytes = point.Steps * 2 * float64(r.Workers-1) * 4 * float64(r.layout.Weights())
+	}
 	if r.job == nil {
 		return nil
 	}

@@ -51,6 +51,9 @@ func (r *Result) Notes() []string {
 	for _, method := range r.Unfinished {
 		notes = append(notes, method+": the search for a rate reached its bound or was cut short, so a better rate may lie beyond those tried.")
 	}
+	if r.best(pooled) != nil {
+		notes = append(notes, "pooled is one process that takes all the batches. Its bytes are computed: those of a ring all-reduce, without framing.")
+	}
 	if r.Config.Kill {
 		notes = append(notes, "Halfway through each run through servers, the last worker was killed and replaced.")
 	}
@@ -65,7 +68,7 @@ func (r *Result) linkNotes() (notes []string) {
 			continue
 		}
 		dropped += run.Kernel.Dropped
-		if best := r.best(run.Method); best == nil || run.Rate != best.Rate || run.Seed > 0 || run.Method == solo {
+		if best := r.best(run.Method); best == nil || run.Rate != best.Rate || run.Seed > 0 || run.Method == solo || run.Method == pooled {
 			continue
 		}
 		counted := run.Curve[len(run.Curve)-1].Bytes

@@ -14,6 +14,7 @@ Split = tuple[torch.Tensor, torch.Tensor]
 
 _FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 _HELD_OUT_WINDOWS = 1500
+_SHIFT = 2  # pixels
 
 
 class WorkloadError(Exception):
@@ -30,6 +31,15 @@ def images(path: str) -> tuple[Split, Split]:
         return images.view(-1, 1, 28, 28), labels.long()
 
     return split("train"), split("t10k")
+
+
+def shifted_and_mirrored(images: torch.Tensor) -> torch.Tensor:
+    """Shifts each image by up to 2 pixels along each axis, and mirrors half of them."""
+    n, side = len(images), images.shape[-1]
+    windows = torch.nn.functional.pad(images, [_SHIFT] * 4).unfold(2, side, 1).unfold(3, side, 1)
+    down, right = torch.randint(2 * _SHIFT + 1, (2, n))
+    shifted = windows[torch.arange(n), :, down, right]
+    return torch.where(torch.rand(n, 1, 1, 1) < 0.5, shifted.flip(-1), shifted)
 
 
 def _idx(folder: Path, name: str, header: int) -> torch.Tensor:

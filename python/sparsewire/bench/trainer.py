@@ -9,7 +9,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +30,14 @@ class DivergedError(Exception):
     """The model went to NaN, which is a result of the run."""
 
 
+class _Share(NamedTuple):
+    """The training rows from which one worker draws its batches."""
+
+    first: int
+    end: int
+    rng: torch.Generator
+
+
 class Trainer:
     """Each public method carries out the order of its name."""
 
@@ -43,9 +51,6 @@ class Trainer:
         self._dir = Path(order["dir"])
         self._workload = workloads.load(order["workload"], order["data"])
         self._batch_size: int = order["batch_size"] or self._workload.batch_size
-        rows = len(self._workload.train[0])
-        self._first = rows * self._rank // self._workers
-        self._end = max(self._first + 1, rows * (self._rank + 1) // self._workers)
         self._runs = 0
         return {}
 
@@ -53,20 +58,27 @@ class Trainer:
         self._runs += 1
         torch.manual_seed(order["seed"])
         self._module = self._workload.model_fn()
-        if order["method"] == "ddp-muon":
+        if order["method"].endswith("-muon"):
             self._optimizers = muon.optimizers(self._module)
         else:
             self._optimizers = [self._workload.optimizer_for(self._module)]
         self._rates = [(group, order["rate"] * group["lr"]) for o in self._optimizers for group in o.param_groups]
         self._attempt: int = order["attempt"]
-        self._rows = torch.Generator().manual_seed(1000 * order["seed"] + self._rank + self._attempt * self._workers)
-        torch.manual_seed(self._rows.initial_seed() + 1)  # each worker's own dropout
+        ranks = range(self._workers) if order["method"] == "pooled" else [self._rank]
+        self._shares = [self._share_of(rank, order["seed"]) for rank in ranks]
+        torch.manual_seed(self._shares[0].rng.initial_seed() + 1)  # each worker's own dropout and augmentation
         self._adapter = adapt(self._module)
         self._flat = np.empty(self._adapter.size, np.float32)
         self._adapter.bind(self._flat)
         if self._rank == 0:
             self._write_mark(0)
         return {"layout": self._adapter.layout, "tables": self._adapter.tables, "batch_size": self._batch_size}
+
+    def _share_of(self, rank: int, seed: int) -> _Share:
+        rows = len(self._workload.train[0])
+        first, end = rows * rank // self._workers, rows * (rank + 1) // self._workers
+        rng = torch.Generator().manual_seed(1000 * seed + rank + self._attempt * self._workers)
+        return _Share(first, max(first + 1, end), rng)
 
     def time(self, order: Order) -> dict[str, Any]:
         seconds = timeit.repeat(lambda: self._step(self._module, order["batch_size"], 1), repeat=41, number=1)
@@ -75,10 +87,11 @@ class Trainer:
     def _step(self, module: torch.nn.Module, size: int, factor: float) -> torch.Tensor:
         for group, rate in self._rates:
             group["lr"] = rate * factor
-        (x, y), rows = self._workload.train, torch.randint(self._first, self._end, (size,), generator=self._rows)
+        x, y = self._workload.train
+        rows = torch.cat([torch.randint(first, end, (size,), generator=rng) for first, end, rng in self._shares])
         for optimizer in self._optimizers:
             optimizer.zero_grad()
-        loss = self._workload.loss_fn(module(x[rows]), y[rows])
+        loss = self._workload.loss_fn(module(self._workload.augment(x[rows])), y[rows])
         loss.backward()
         for optimizer in self._optimizers:
             optimizer.step()
@@ -92,7 +105,7 @@ class Trainer:
                 ticket, wait_for = Ticket(**order["ticket"]), 1 if self._attempt else self._workers
                 worker = Worker(ticket, module, self._rank, attempt=self._attempt, wait_for=wait_for)
                 stack.enter_context(worker)
-            elif order["method"] != "solo":
+            elif order["method"] not in ("solo", "pooled"):
                 store = self._dir / f"store-{self._runs}"
                 stack.enter_context(peers.group(order["method"], store, self._rank, self._workers))
                 if order["outer"]:
@@ -110,7 +123,7 @@ class Trainer:
         received = peers.bytes_received if diloco or module is not self._module else lambda: 0
         done, left, marked, brake = 0, order["steps"] * nominal, 0, _Brake()
         if worker:
-            worker.plan(left, (self._end - self._first) // self._workload.overlap)
+            worker.plan(left, (self._shares[0].end - self._shares[0].first) // self._workload.overlap)
             done, left = worker.samples, worker.samples_left  # a replacement goes on from there
         first, start, stalled, share = done, time.perf_counter(), 0.0, done / (done + left)
         while left:

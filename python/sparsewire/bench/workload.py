@@ -24,5 +24,7 @@ class Workload:
     overlap: int = 1
     #: The factor on the rate when a share of the steps is done.
     schedule: Callable[[float], float] = lambda done: min(1, 2 * (1 - done))
+    #: Varies a batch of training inputs.
+    augment: Callable[[Any], Any] = lambda inputs: inputs
     #: Parts of `test`, as masks, on each of which the AUC is reported. The labels must be 0 and 1.
     ranked: Mapping[str, torch.Tensor] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 from collections.abc import Callable
@@ -19,10 +20,11 @@ _CONTEXT = 32  # characters
 
 
 def load(name: str, source: str) -> Workload:
-    if name in ("cnn", "resnet"):
+    if name in ("cnn", "cnn-augmented", "resnet"):
         sgd = _on_weights(torch.optim.SGD, lr=0.02, momentum=0.9, fused=True)
-        model_fn = models.cnn if name == "cnn" else models.resnet
-        return Workload(model_fn, nn.functional.cross_entropy, sgd, *data.images(source))
+        model_fn = models.resnet if name == "resnet" else models.cnn
+        plain = Workload(model_fn, nn.functional.cross_entropy, sgd, *data.images(source))
+        return dataclasses.replace(plain, augment=data.shifted_and_mirrored) if name == "cnn-augmented" else plain
     if name == "lstm":
         return _text(models.CharLSTM, _on_weights(torch.optim.Adam, lr=5e-3, fused=True), source)
     if name == "transformer":
@@ -39,8 +41,8 @@ def load(name: str, source: str) -> Workload:
     if ":" in name:
         return _custom(name, source)
     raise WorkloadError(
-        "--workload must be mlp, cnn, resnet, lstm, transformer, clicks, SOLVER.prototxt or MODULE:FUNCTION, "
-        f"got {name!r}"
+        "--workload must be mlp, cnn, cnn-augmented, resnet, lstm, transformer, clicks, SOLVER.prototxt or "
+        f"MODULE:FUNCTION, got {name!r}"
     )
 
 

@@ -70,6 +70,9 @@ type Outer struct {
 	Period   int     `json:"period"`
 	Rate     float64 `json:"rate"`
 	Momentum float64 `json:"momentum"`
+	// Density, unless it is 0, is the share of a change that is sent. Carry of the rest is offered again.
+	Density float64 `json:"density"`
+	Carry   float64 `json:"carry"`
 }
 
 // Cost is a step's time in seconds, as a line over its batch size.
