@@ -167,7 +167,10 @@ func TestRareSchedulesKeepTheGuarantees(t *testing.T) {
 			3958: "a lone elastic worker downloads slowly",
 			8062: "a worker that is far behind finishes last",
 		},
-		sparkjob.RuleWhiten: {2990: "a round falls due while the last workers wait for their checkpoint"},
+		sparkjob.RuleWhiten: {
+			2990: "a round falls due while the last workers wait for their checkpoint",
+			3408: "a worker trains on while it reconnects, and so falls far behind",
+		},
 	} {
 		for seed, name := range seeds {
 			s := randomSimulation(seed, rule)

@@ -85,7 +85,8 @@ type outgoing struct {
 	Transmit
 	version   uint64 // the replica's, when it was made
 	forgotten bool   // the server has restarted since
-	overdue   bool   // training has gone on without its ack
+	skipped   bool   // training has gone on without its ack
+	overdue   bool   // and that although the server was in reach
 }
 
 // wait is what a join or an exchange waits for.
@@ -289,7 +290,7 @@ func (l *Link) settle() error {
 	case l.complete() && t.joining:
 	case l.complete():
 		l.outcome.position.Advance(l.pending.Header.Report)
-		if p := l.pending; p.overdue && l.state.Version > p.version+maxLag && !l.settings.Lone {
+		if p := l.pending; p.skipped && l.state.Version > p.version+maxLag && !l.settings.Lone {
 			l.caughtUp = new(p.version)
 		}
 		l.outcome.published = l.outcome.sent && !l.pending.forgotten && l.state.Version >= l.state.Due
@@ -298,7 +299,7 @@ func (l *Link) settle() error {
 	case t.hurried && l.connected && l.now >= t.until && l.now-l.heard > l.settings.Timeout:
 		return errorf(Unavailable, "the server has not answered for %.0f s", l.now-l.heard)
 	case t.hurried && (!l.connected || l.now >= t.until):
-		l.pending.overdue = l.connected
+		l.pending.skipped, l.pending.overdue = true, l.connected
 		l.replica.Release(0, l.state.Version)
 	default:
 		if l.now < t.until {

@@ -110,7 +110,7 @@ func (l *Link) welcomed(reply, before sparkjob.Reply) error {
 			l.replica.Release(before.Due, 0) // acknowledged, so it is settled with the others
 		}
 		if l.pending != nil {
-			l.pending.forgotten, l.pending.overdue = true, false // the jump in the version is no sign that it has missed anything
+			l.pending.forgotten, l.pending.skipped, l.pending.overdue = true, false, false // the jump in the version is no sign that it has missed anything
 		}
 		l.replica.Restarted(*reply.Restored)
 		l.unsure = l.settings.Lone

@@ -109,6 +109,7 @@ func newSimulation(seed uint64, settings sparkjob.Settings) *simulation {
 	s.trainers = make([]*trainer, settings.Workers)
 	for i, shard := range settings.Split(s.layout) {
 		srv := &server{clock: s.clock, name: fmt.Sprint("shard ", i), published: map[uint64]uint32{}, budget: pick[int64](s.rng, 200*int64(settings.Workers), 1<<30)}
+		srv.spare = srv.budget
 		srv.expired = func(rank int) {
 			if t := s.trainers[rank]; !t.frozen && s.now > t.disturbed+2*settings.Lease {
 				s.fail("%v lost its lease, although it is alive", t)

@@ -138,7 +138,7 @@ func (s *server) Borrow(bytes int64) bool {
 func (s *server) Return(bytes int64) { s.spare += bytes }
 
 func (s *server) start(center *Center, first func(*Center) Store) {
-	s.center, s.born, s.spare = center, s.now, s.budget
+	s.center, s.born = center, s.now
 	s.wires, s.applied, s.attempts = map[Conn]*wire{}, map[string]uint64{}, map[int]int64{}
 	s.restartLedger()
 	store := first(center)
@@ -171,7 +171,7 @@ func (s *server) kill(downtime float64) {
 		return
 	}
 	s.note("%s is killed", s.name)
-	s.center = nil
+	s.center, s.spare = nil, s.budget
 	s.kills++
 	for _, answer := range s.posts {
 		answer(false)
