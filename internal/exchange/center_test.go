@@ -170,6 +170,8 @@ func TestRareSchedulesKeepTheGuarantees(t *testing.T) {
 		sparkjob.RuleWhiten: {
 			2990: "a round falls due while the last workers wait for their checkpoint",
 			3408: "a worker trains on while it reconnects, and so falls far behind",
+			8386: "two workers that download slowly end their short epochs last",
+			9634: "a worker falls far behind, and a restart hides that",
 		},
 	} {
 		for seed, name := range seeds {

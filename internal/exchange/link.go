@@ -60,7 +60,7 @@ type Link struct {
 	seq     uint64
 	pending *outgoing       // the push that is not settled yet
 	unsent  sparkjob.Report // of the exchanges that were skipped
-	// A worker that has skipped exchanges takes in many publications at once. Until it has
+	// A worker that has outrun its exchange may take in many publications at once. Until it has
 	// taken a step from there, all that it holds was learnt from the version that it had before.
 	caughtUp, behind *uint64
 	finished         bool
@@ -85,8 +85,8 @@ type outgoing struct {
 	Transmit
 	version   uint64 // the replica's, when it was made
 	forgotten bool   // the server has restarted since
-	skipped   bool   // training has gone on without its ack
-	overdue   bool   // and that although the server was in reach
+	outrun    bool   // the worker has trained for a period or more without its correction
+	overdue   bool   // and has gone on without its ack, although the server was in reach
 }
 
 // wait is what a join or an exchange waits for.
@@ -228,12 +228,13 @@ func (l *Link) newest() uint64 {
 
 // hurry says that the caller waits. With maySkip, training goes on without a
 // shard that is out of reach or slow to answer.
-func (l *Link) hurry(now float64, maySkip bool) []Action {
+func (l *Link) hurry(now float64, maySkip, outrun bool) []Action {
 	return l.event(now, func() error {
 		t := l.wait
 		if t == nil || t.joining {
 			return nil
 		}
+		l.pending.outrun = l.pending.outrun || outrun
 		t.publication, t.hurried = t.publication && l.settings.Lockstep(), maySkip
 		// A staleness bound is kept by holding acks back. An elastic worker never hands over
 		// all that it has, so the exchanges that it skipped would be lost.
@@ -290,7 +291,7 @@ func (l *Link) settle() error {
 	case l.complete() && t.joining:
 	case l.complete():
 		l.outcome.position.Advance(l.pending.Header.Report)
-		if p := l.pending; p.skipped && l.state.Version > p.version+maxLag && !l.settings.Lone {
+		if p := l.pending; p.outrun && l.state.Version > p.version+maxLag && !l.settings.Lone {
 			l.caughtUp = new(p.version)
 		}
 		l.outcome.published = l.outcome.sent && !l.pending.forgotten && l.state.Version >= l.state.Due
@@ -299,7 +300,7 @@ func (l *Link) settle() error {
 	case t.hurried && l.connected && l.now >= t.until && l.now-l.heard > l.settings.Timeout:
 		return errorf(Unavailable, "the server has not answered for %.0f s", l.now-l.heard)
 	case t.hurried && (!l.connected || l.now >= t.until):
-		l.pending.skipped, l.pending.overdue = true, l.connected
+		l.pending.overdue = l.connected
 		l.replica.Release(0, l.state.Version)
 	default:
 		if l.now < t.until {

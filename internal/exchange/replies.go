@@ -109,8 +109,9 @@ func (l *Link) welcomed(reply, before sparkjob.Reply) error {
 		if l.pending != nil && before.Ack >= l.seq {
 			l.replica.Release(before.Due, 0) // acknowledged, so it is settled with the others
 		}
-		if l.pending != nil {
-			l.pending.forgotten, l.pending.skipped, l.pending.overdue = true, false, false // the jump in the version is no sign that it has missed anything
+		if p := l.pending; p != nil { // versions have jumped ahead, which is no sign of what it has missed
+			renumbered := func(old uint64) uint64 { return reply.Version - (*reply.Restored - min(old, *reply.Restored)) }
+			p.forgotten, p.overdue, p.version, p.Header.Version = true, false, renumbered(p.version), renumbered(p.Header.Version)
 		}
 		l.replica.Restarted(*reply.Restored)
 		l.unsure = l.settings.Lone

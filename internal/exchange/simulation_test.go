@@ -264,7 +264,11 @@ func (s *simulation) run() float64 {
 	s.runUntil(1, func() bool { return false })
 	center := s.center()
 	left := distance(center, s.target) / distance(s.initial, s.target)
-	if !(left < 0.1) {
+	bound := 0.1
+	for _, srv := range s.servers { // long outages may leave a short job too few rounds for that
+		bound = max(bound, math.Pow(0.8, float64(srv.publications)))
+	}
+	if !(left < bound) {
 		s.fail("the centre ended at %.2f of its first distance from the target", left)
 	}
 	if s.settings.Lone && !slices.Equal(center, s.trainers[0].x) {

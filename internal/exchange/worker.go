@@ -154,8 +154,8 @@ func (w *Worker) correct() {
 func (w *Worker) hurry() {
 	if !w.hurried {
 		w.hurried, w.overdue = true, w.need == Train
-		maySkip := w.overdue
-		w.do(ToLinks{func(l *Link, now float64) []Action { return l.hurry(now, maySkip) }})
+		maySkip, outrun := w.overdue, w.steps-w.position.Steps >= int64(w.outcomes[0].pacing.Period)
+		w.do(ToLinks{func(l *Link, now float64) []Action { return l.hurry(now, maySkip, outrun) }})
 	}
 }
 

@@ -116,6 +116,7 @@ type server struct {
 	wires  map[Conn]*wire
 	conns  Conn
 
+	publications  int
 	kills         int
 	checkpoints   int
 	budget, spare int64             // bytes that it may lend, at its start and now
@@ -283,7 +284,9 @@ func (s *server) run(work Work) {
 			}
 		}
 	}
-	s.account(work)
+	if s.account(work); work.Task == Publish {
+		s.publications++
+	}
 	if work.Task == Publish || work.Task == Rebase {
 		s.notePublished()
 		s.note("%s is at version %d, by %s", s.name, s.center.values.Version(), work.Task)
