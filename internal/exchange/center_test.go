@@ -165,6 +165,7 @@ func TestRareSchedulesKeepTheGuarantees(t *testing.T) {
 			2149: "a worker joins a job in lockstep while no other is live",
 			2400: "64 workers move the same rows of a table",
 			3958: "a lone elastic worker downloads slowly",
+			4793: "a worker that was far behind is left alone for a few steps",
 			8062: "a worker that is far behind finishes last",
 		},
 		sparkjob.RuleWhiten: {

@@ -63,10 +63,12 @@ type Link struct {
 	// A worker that has outrun its exchange may take in many publications at once. Until it has
 	// taken a step from there, all that it holds was learnt from the version that it had before.
 	caughtUp, behind *uint64
-	finished         bool
-	unsure           bool  // it is lone, and the centre may differ from the replica
-	tableBytes       int   // as of the latest Settle
-	wait             *wait // nil while the caller holds the staging vector
+	// What it has learnt twice stays in its weights until other workers or about so many more of its own steps have taken it back.
+	excess     int64
+	finished   bool
+	unsure     bool  // it is lone, and the centre may differ from the replica
+	tableBytes int   // as of the latest Settle
+	wait       *wait // nil while the caller holds the staging vector
 }
 
 // Outcome is what a link has to tell its worker of a join or an exchange.
@@ -166,6 +168,9 @@ func (l *Link) begin(now float64, c Copied, last bool) []Action {
 				return err
 			}
 		}
+		if l.excess -= report.Steps; l.caughtUp != nil {
+			l.excess = maxLag * int64(min(l.outcome.pacing.Period, math.MaxInt32))
+		}
 		if l.caughtUp != nil || report.Steps > 0 {
 			l.behind, l.caughtUp = l.caughtUp, nil
 		}
@@ -184,7 +189,7 @@ func (l *Link) push(o easgd.PushOptions) error {
 	}
 	// The others have probably learnt the same as a worker that is behind. If none is
 	// left to take the excess back, it keeps its progress until its own steps have.
-	o.Skip = header.Early || l.behind != nil && (o.Last || l.state.Live <= 1)
+	o.Skip = header.Early || l.behind != nil && o.Last || l.excess > 0 && l.state.Live <= 1
 	o.Workers, o.Density = max(1, l.state.Live), l.outcome.pacing.Density
 	// A lone worker's push is exact wherever the job may return the centre: at its end, and at an epoch that may be the best.
 	mayBeBest := header.EpochEnd != nil && l.settings.Patience != nil && (header.EpochEnd.Weight > 0 || header.Scores != nil)
