@@ -54,6 +54,11 @@ type bufferMean struct {
 	values  []float32 // nil once a sample has changed
 }
 
+// forget drops the samples that are over so many publications older than the newest.
+func (m *bufferMean) forget(lifetime uint64) {
+	maps.DeleteFunc(m.samples, func(_ int, s bufferSample) bool { return s.version+lifetime < m.newest })
+}
+
 type bufferSample struct {
 	version uint64
 	values  []float32
@@ -76,7 +81,7 @@ func (c centerBuffers) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
 	m.samples[from.Rank] = bufferSample{m.newest, append(m.samples[from.Rank].values[:0], q.Values...)}
 }
 
-func (centerBuffers) publish(float64) (Update, error) { return nil, nil }
+func (centerBuffers) publish(PublishOptions) (Update, error) { return nil, nil }
 
 func (c centerBuffers) read(dst []float32, id int) []float32 {
 	m := &c.means[id]
@@ -84,7 +89,7 @@ func (c centerBuffers) read(dst []float32, id int) []float32 {
 		return append(dst, c.c[id]...)
 	}
 	if m.values == nil {
-		maps.DeleteFunc(m.samples, func(_ int, s bufferSample) bool { return s.version+bufferLifetime < m.newest })
+		m.forget(bufferLifetime)
 		sums := make([]float64, c.blocks[id].Len)
 		for _, rank := range slices.Sorted(maps.Keys(m.samples)) {
 			for i, x := range m.samples[rank].values {

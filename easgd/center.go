@@ -50,6 +50,7 @@ func NewCenter(rule Rule, blocks []Block, values []float32) (*Center, error) {
 	addPart(&c.parts, c, c.kinds.dense, rule.centerDense)
 	addPart(&c.parts, c, c.kinds.tables, rule.centerTables)
 	addPart(&c.parts, c, c.kinds.buffers, newCenterBuffers)
+	addPart(&c.parts, c, c.kinds.shared, newCenterShared)
 	c.log.limit = countValues(blocks, c.kinds.weights()) // a quarter of what a snapshot costs
 	return c, nil
 }
@@ -99,14 +100,22 @@ func (c *Center) Size() float64 {
 	return math.Sqrt(squares / max(1, n))
 }
 
-// Publish moves p towards c and logs the move, for pushes of the given density. It fails if the centre has
+// PublishOptions say where the job stands at a publication.
+type PublishOptions struct {
+	// Density is that of the pushes.
+	Density float64
+	// Done is the share of the run that is over, or 0 if its length is unknown.
+	Done float64
+}
+
+// Publish moves p towards c and logs the move. It fails if the centre has
 // diverged beyond [sparse.MaxMagnitude], and is then of no further use.
-func (c *Center) Publish(density float64) error {
+func (c *Center) Publish(o PublishOptions) error {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
 	var d Update
 	for _, part := range c.parts.all {
-		runs, err := part.publish(density)
+		runs, err := part.publish(o)
 		if err != nil {
 			return err
 		}
@@ -202,7 +211,7 @@ func (c *Center) Snapshot() (_ CatchUp, err error) {
 // Buffers returns the centre's buffers for a worker that joins: all of them, or
 // only those that have left their initial values.
 func (c *Center) Buffers(all bool) (Update, error) {
-	return appendWhole(nil, c.blocks, c.kinds.buffers, func(id int) []float32 {
+	return appendWhole(nil, c.blocks, c.kinds.untrained(), func(id int) []float32 {
 		if values := c.AppendBlock(nil, id); all || !slices.Equal(values, c.c[id]) {
 			return values
 		}

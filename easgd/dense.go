@@ -66,7 +66,7 @@ func (c denseCenter) decode(v *sparse.Vector, id int, body []byte) error {
 
 func (c denseCenter) read(dst []float32, id int) []float32 { return append(dst, c.c[id]...) }
 
-func (c denseCenter) publish(density float64) (Update, error) {
+func (c denseCenter) publish(o PublishOptions) (Update, error) {
 	// It stays below 1 if the pushes' density does, because 1 also means float32.
-	return c.encode(compressionAt(max(density, min(0.99, downPerUp*density)), c.weights))
+	return c.encode(compressionAt(max(o.Density, min(0.99, downPerUp*o.Density)), c.weights))
 }

@@ -52,7 +52,7 @@ func (c *cluster) push(rank int, last bool) (due uint64) {
 }
 
 func (c *cluster) publish() {
-	if err := c.center.Publish(c.density); err != nil {
+	if err := c.center.Publish(PublishOptions{Density: c.density}); err != nil {
 		c.t.Fatal(err)
 	}
 }

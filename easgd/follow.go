@@ -2,6 +2,7 @@ package easgd
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/sparsewire/sparsewire/sparse"
 )
@@ -9,18 +10,21 @@ import (
 // maxGain is what b times the number of followers tends to as they grow many.
 const maxGain = 5
 
+// fadingShare is the last part of a run, over which the gain falls to that of a mean.
+const fadingShare = 0.25
+
 // Follow is the rule under which workers hand over all that they send, and move with the centre.
 var Follow = Rule{
 	Follows: true, Rowwise: true,
 	workerDense: newFollower, workerTables: newWorkerTables, centerTables: newCenterTables,
-	centerDense: func(c *Center, ids []int) centerPart { return followCenter{newDenseCenter(c, ids), true} },
+	centerDense: func(c *Center, ids []int) centerPart { return newFollowCenter(c, ids, 1) },
 }
 
 // Average is plain model averaging: [Follow] without its gain, for pushes that are not pruned.
 var Average = Rule{
 	Follows:     true,
 	workerDense: newFollower,
-	centerDense: func(c *Center, ids []int) centerPart { return followCenter{newDenseCenter(c, ids), false} },
+	centerDense: func(c *Center, ids []int) centerPart { return newFollowCenter(c, ids, 0) },
 }
 
 type follower struct {
@@ -66,20 +70,35 @@ func (w *follower) subtract(run []byte) {
 
 type followCenter struct {
 	denseCenter
-	gains bool
+	// gains is 1 for a rule with a gain and 0 for one without. heat is what is left of that, as the bits of a float64.
+	gains float64
+	heat  *atomic.Uint64
+}
+
+func newFollowCenter(c *Center, ids []int, gains float64) centerPart {
+	f := followCenter{newDenseCenter(c, ids), gains, new(atomic.Uint64)}
+	f.heat.Store(math.Float64bits(gains))
+	return f
+}
+
+// publish lets the gain fade towards the end of a run, since it amplifies the workers' noise too.
+func (f followCenter) publish(o PublishOptions) (Update, error) {
+	f.heat.Store(math.Float64bits(f.gains * min(1, (1-o.Done)/fadingShare)))
+	return f.denseCenter.publish(o)
 }
 
 // absorb gives a push more than its share of a mean. Followers learn from different rows,
 // so much of what one finds is news to the others, and a mean would dilute it. A push that
 // lags may repeat what has been published since, so it gets less of that gain.
 func (f followCenter) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
-	if from.Last || !f.gains || from.Workers == 1 {
+	heat := math.Float64frombits(f.heat.Load())
+	if from.Last || heat == 0 || from.Workers == 1 {
 		q.AddTo(f.c[id], float32(from.share()))
 		return
 	}
 	n := float64(from.Workers)
 	gain := maxGain * n / (n + maxGain - 1)
-	addClipped(f.c[id], f.p[id], q, float32((1+(gain-1)/(1+float64(from.Lag)))*from.share()))
+	addClipped(f.c[id], f.p[id], q, float32((1+heat*(gain-1)/(1+float64(from.Lag)))*from.share()))
 }
 
 // addClipped adds b*q to c, but takes no coordinate past p + q, where the worker

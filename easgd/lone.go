@@ -105,6 +105,6 @@ func (l loneCenter) absorb(id int, body []byte, q *sparse.Vector, from Origin) {
 	}
 }
 
-func (loneCenter) publish(float64) (Update, error) { return nil, nil }
+func (loneCenter) publish(PublishOptions) (Update, error) { return nil, nil }
 
 func (l loneCenter) read(dst []float32, id int) []float32 { return append(dst, l.c[id]...) }

@@ -23,18 +23,20 @@ type centerPart interface {
 	decode(v *sparse.Vector, id int, body []byte) error
 	// absorb adds that block to the centre.
 	absorb(id int, body []byte, q *sparse.Vector, from Origin)
-	// publish moves p, for pushes of the given density, and returns the move. That is valid until the next call.
-	publish(density float64) (Update, error)
+	// publish moves p, and returns the move. That is valid until the next call.
+	publish(o PublishOptions) (Update, error)
 	// read appends the centre's values of one block to dst.
 	read(dst []float32, id int) []float32
 }
 
 // kinds are a shard's blocks, by the way that they travel.
-type kinds struct{ dense, tables, buffers []int }
+type kinds struct{ dense, tables, buffers, shared []int }
 
 func partition(blocks []Block) (k kinds) {
 	for id, b := range blocks {
 		switch {
+		case b.Shared:
+			k.shared = append(k.shared, id)
 		case b.Buffer:
 			k.buffers = append(k.buffers, id)
 		case b.Width > 0:
@@ -48,6 +50,9 @@ func partition(blocks []Block) (k kinds) {
 
 // weights are the blocks that a replica holds of the published centre.
 func (k kinds) weights() []int { return slices.Concat(k.dense, k.tables) }
+
+// untrained are the others.
+func (k kinds) untrained() []int { return slices.Concat(k.buffers, k.shared) }
 
 // parts lists those of one end of a shard.
 type parts[P any] struct {

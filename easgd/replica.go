@@ -20,6 +20,7 @@ type Replica struct {
 
 	corrected  []rowSet // by block, after a push that was Partial
 	tableBytes int
+	adopted    bool
 }
 
 // NewReplica starts from the weights now in x, which has one slice a block and
@@ -30,6 +31,7 @@ func NewReplica(rule Rule, blocks []Block, x [][]float32) *Replica {
 	addPart(&r.parts, r, r.kinds.dense, rule.workerDense)
 	addPart(&r.parts, r, r.kinds.tables, rule.workerTables)
 	addPart(&r.parts, r, r.kinds.buffers, newWorkerBuffers)
+	addPart(&r.parts, r, r.kinds.shared, newWorkerShared)
 	return r
 }
 
@@ -47,8 +49,8 @@ type PushOptions struct {
 	Skip bool
 	// Values, under a rule that Copies, sends the weights that the centre lacks as they are.
 	Values bool
-	// Buffers adds those that have changed since they last travelled.
-	Buffers bool
+	// Buffers adds those that have changed since they last travelled, and Shared only the shared ones.
+	Buffers, Shared bool
 	// Partial says that of the tables, x holds only Rows. They must include all that have moved since a push last
 	// took them. Any other waits in the weights for a push that is not partial.
 	Partial bool
@@ -139,6 +141,12 @@ func (r *Replica) Corrected() (rows []Row) {
 	return rows
 }
 
+// TakeAdopted reports whether, since it was last called, x has taken another worker's shared buffers. They replace the worker's own.
+func (r *Replica) TakeAdopted() (adopted bool) {
+	adopted, r.adopted = r.adopted, false
+	return adopted
+}
+
 // TableBytes counts what the tables' rows have taken so far, in pushes and publications.
 func (r *Replica) TableBytes() int { return r.tableBytes }
 
@@ -146,7 +154,7 @@ func (r *Replica) TableBytes() int { return r.tableBytes }
 func (r *Replica) Snapshot(buffers bool) (Update, error) {
 	ids := r.kinds.weights()
 	if buffers {
-		ids = append(ids, r.kinds.buffers...)
+		ids = append(ids, r.kinds.untrained()...)
 	}
 	return appendWhole(nil, r.blocks, ids, func(id int) []float32 { return r.r[id] })
 }

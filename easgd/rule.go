@@ -14,7 +14,7 @@
 // reshapes the move before pruning, keeps a residual of its own, and chooses b for each round.
 //
 // A shard is a list of parts, each of which travels in its own way: the dense weights under the
-// rule, the tables row by row, and the buffers as their workers' mean. See part.go.
+// rule, the tables row by row, the buffers as their workers' mean, and the shared buffers from one worker to all. See part.go.
 package easgd
 
 import (

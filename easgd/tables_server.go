@@ -73,7 +73,7 @@ func (t *centerTables) read(dst []float32, id int) []float32 {
 }
 
 // publish sends every row that has been pushed. What rounding leaves out stays in c - p.
-func (t *centerTables) publish(float64) (Update, error) {
+func (t *centerTables) publish(PublishOptions) (Update, error) {
 	for _, id := range t.ids {
 		if err := t.publishBlock(id); err != nil {
 			return nil, err

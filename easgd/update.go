@@ -14,9 +14,13 @@ import (
 type Block struct {
 	Len    int  // at most sparse.MaxBlockLen
 	Buffer bool // averaged by value instead of exchanged under the rule
+	Shared bool // a buffer that training reads, so that the workers must keep it alike
 	// Columns is set if the block is part of one of a matrix's [Bands], and Rows on the first
 	// block of the band. All of a band's blocks but its last are full.
 	Rows, Columns int
+	// Linear marks the weights of a linear model, which [Whiten] does not whiten. Whitening shifts the point at
+	// which the workers' moves cancel, and such a model is trained until that shows.
+	Linear bool
 	// Width is set if the block is whole rows of a table, which are exchanged one by one. Only a
 	// rule that is Rowwise can have such blocks.
 	Width int

@@ -13,6 +13,10 @@ const (
 	maxDisagreement = 4
 	// minTrust is how far the gain can fall while moves oppose each other.
 	minTrust = 0.25
+	// recentDecay is how much a round counts beside the next.
+	recentDecay = 0.6
+	// coolingShare is the last part of a run, in which the brake tightens, and leastHeat how far it does.
+	coolingShare, leastHeat = 0.5, 0.02
 )
 
 // roundMerger is the server's end of [Whiten]. A push enters the centre at once with its
@@ -20,8 +24,9 @@ const (
 type roundMerger struct {
 	denseCenter
 	density float64      // of the publication in progress
+	heat    float64      // likewise; see endRound
 	sum     [][]float32  // of the round's pushes, each times its share
-	recent  [][]bfloat16 // the moves of earlier rounds, each counting half as much as the next
+	recent  [][]bfloat16 // the moves of earlier rounds, each counting recentDecay as much as the next
 	rounds  []round      // by block
 	// owed is the part of c - p that last pushes have brought, once a block has had one. Nobody will
 	// learn that anew, so all of it is carried until it has been published.
@@ -71,8 +76,10 @@ func (m *roundMerger) absorbLast(id int, q *sparse.Vector, share float32) {
 	}
 }
 
-func (m *roundMerger) publish(density float64) (Update, error) {
-	m.density = min(0.99, 1.9*density, density+0.15) // it merges several pushes
+func (m *roundMerger) publish(o PublishOptions) (Update, error) {
+	m.density = min(0.99, 1.9*o.Density, o.Density+0.15) // it merges several pushes
+	left := min(1, (1-o.Done)/coolingShare)
+	m.heat = max(leastHeat, left*left)
 	return m.gather(m.publishBlock)
 }
 
@@ -121,12 +128,16 @@ func (m *roundMerger) endRound(id int) {
 	disagreement := min(maxDisagreement, n/(n-(n-1)*r.discord)) / max(1, r.shares)
 	trust := 1 - r.distrust
 	if own > 0 && earlier > 0 { // a move against the recent ones shows that they went too far
-		trust = min(1, max(minTrust, trust*math.Exp(both/math.Sqrt(own)/math.Sqrt(earlier))))
+		trust = min(1, max(minTrust*m.heat, trust*math.Exp(both/math.Sqrt(own)/math.Sqrt(earlier))))
 	}
-	more := float32(roundGain*trust*disagreement - 1)
+	// What the brake takes from this round is spread over the next ones. A direction that swings cancels out
+	// in those, and one that lasts keeps its whole gain. That keeps the centre restless, which pays only while
+	// there is time to settle. So it fades with the heat, and in the end a braked block is a mean over many rounds.
+	more, spread := float32(roundGain*trust*disagreement-1), float32(roundGain*m.heat*(1-trust)*(1-recentDecay))
 	for j, x := range sum {
-		c[j] += more * x
-		recent[j], sum[j] = toBfloat16(recent[j].value()/2+float32(disagreement)*x), 0
+		moves := recentDecay*recent[j].value() + float32(disagreement)*x
+		c[j] += more*x + spread*moves
+		recent[j], sum[j] = toBfloat16(moves), 0
 	}
 	*r = round{discord: r.discord, distrust: 1 - trust}
 }

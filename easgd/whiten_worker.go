@@ -60,7 +60,9 @@ func (w *whitener) whitenTile(i int, ws *workspace) {
 			x[j], move[j] = -before, toBfloat16(part[j])
 		}
 	})
-	ws.whitener.Whiten(dense, t.rows, t.columns)
+	if !w.blocks[t.block].Linear {
+		ws.whitener.Whiten(dense, t.rows, t.columns)
+	}
 	t.each(dense, func(part []float32, id, from int) {
 		left, move := w.residual[id][from:][:len(part)], w.move[id][from:][:len(part)]
 		for j, x := range part {

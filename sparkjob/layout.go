@@ -24,6 +24,8 @@ const (
 	Weight Kind = "weight" // trained, and exchanged under the rule
 	Buffer Kind = "buffer" // averaged exactly
 	Frozen Kind = "frozen" // never sent; every worker must already hold the same values
+	// shared stands, while a layout is split, for the buffers that [Settings.Shared] lists.
+	shared Kind = "shared"
 )
 
 // Tensor describes one named array of a model.
@@ -69,6 +71,12 @@ func (l Layout) Weights() int {
 		}
 	}
 	return n
+}
+
+// linear reports whether only one tensor and its bias are trained.
+func (l Layout) linear() bool {
+	weights := slices.DeleteFunc(slices.Clone(l), func(t Tensor) bool { return t.Kind != Weight })
+	return len(weights) == 1 || len(weights) == 2 && min(len(weights[0].Shape), len(weights[1].Shape)) <= 1
 }
 
 // Validate names the first tensor that is malformed.

@@ -32,17 +32,17 @@ type Member struct {
 	// Due is the first version that takes that push into account.
 	Due uint64
 
-	admitted   uint64
-	live       bool // connected, and not past its last push
-	finished   bool
-	expired    bool
-	heard      float64 // its latest sign of life, in seconds
-	free       float64 // when it was last free to push
-	clock      int     // pushes, on a scale shared by all members
-	trained    bool
-	peers      peerWindow
-	attendance attendance
-	early      bool // its latest push was; see [Push.Early]
+	admitted       uint64
+	live           bool // connected, and not past its last push
+	finished       bool
+	expired        bool
+	heard          float64 // its latest sign of life, in seconds
+	free           float64 // when it was last free to push
+	clock          int     // pushes, on a scale shared by all members
+	trained        bool
+	peers          peerWindow
+	attendance     attendance
+	early, interim bool // its latest push was; see [Push.Early] and [Report.Interim]
 	// Its samples and steps, each push counting twice as much as the one before.
 	samples, steps float64
 }
@@ -167,7 +167,7 @@ func (m *Members) Admit(member *Member, push Push) (workers int, err error) {
 	case seq != member.admitted+1:
 		return 0, fmt.Errorf("push %d is out of sequence: the next is %d", seq, member.admitted+1)
 	}
-	member.admitted, member.finished, member.early = seq, push.Last, m.paced && push.Early
+	member.admitted, member.finished, member.early, member.interim = seq, push.Last, m.paced && push.Early, push.Interim
 	member.attendance.steps += push.Steps
 	m.countBatch(member, -1)
 	member.samples, member.steps = member.samples/2+float64(push.Samples), member.steps/2+float64(push.Steps)
@@ -194,10 +194,13 @@ func (m *Members) Weight(member *Member) float64 {
 
 // Applied records that a member's admitted push is in the centre.
 func (m *Members) Applied(member *Member, now float64) {
+	if member.heard, member.Acked = now, member.admitted; member.interim {
+		return
+	}
 	if !member.early {
 		m.enterRound(member, now)
 	}
-	member.heard, member.free, member.Acked = now, now, member.admitted
+	member.free = now
 	if member.clock++; member.live {
 		m.clocks.add(member.clock)
 		m.clocks.remove(member.clock - 1)
@@ -231,6 +234,9 @@ func (m *Members) TakePublication(now float64) (due bool, at float64) {
 		due = m.pending > 0 && m.clocks.lowest == m.clocks.highest
 	default:
 		due = m.pending >= m.live
+	}
+	if due && !m.paced {
+		m.pacer.turn()
 	}
 	if due {
 		m.pending, m.begun = 0, m.begun+1

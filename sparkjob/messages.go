@@ -93,10 +93,10 @@ type Hello struct {
 
 // Resume is what a worker last heard from a server, which may have forgotten it since.
 type Resume struct {
-	Version  uint64   `json:"version"`
-	Acked    uint64   `json:"acked"`
-	Live     int      `json:"live"`
-	Position Position `json:"position"`
+	Version uint64 `json:"version"`
+	Acked   uint64 `json:"acked"`
+	Live    int    `json:"live"`
+	Trail
 }
 
 // Push heads a worker's update.
@@ -132,7 +132,7 @@ type Reply struct {
 	// Pause comes from shard 0 with the version that is due. It is the microseconds for which
 	// the worker should train before its next push. Without it the worker counts steps.
 	Pause int64 `json:"pause,omitempty"`
-	// Pacing comes whenever it changes, in a job that has a bandwidth. Workers take the period from shard 0.
+	// Pacing comes at first and whenever it changes. Workers take the period from shard 0.
 	Pacing *Pacing `json:"tempo,omitempty"`
 	// Assignment comes from shard 0, at first and whenever it changes.
 	Assignment *Assignment `json:"assignment,omitempty"`

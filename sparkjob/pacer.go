@@ -40,16 +40,25 @@ const (
 	framingBits = 8 * 1000
 	// The step time is a mean over about so many reports of each worker.
 	stepMemory = 4
+	// periodSeconds leaves a round's pushes room to come before [UnpushedSeconds] have passed.
+	periodSeconds = 40
+	// UnpushedSeconds is the longest that a worker trains between pushes, unless a period or a bandwidth is set. It bounds
+	// the work that dies with it.
+	UnpushedSeconds = 50
 )
 
 // Pacer owns a job's period and density. Rounds, quotas and the workers all take them from it.
 //
-// With a bandwidth, it fits them to the link from the time that the workers' steps take.
+// Unless the settings name a period, it is longer in a longer run, and lasts periodSeconds at most. With a
+// bandwidth, period and density also fit the link.
 type Pacer struct {
-	pacing  Pacing
+	settings Settings
+	pacing   Pacing
+	course   Course
+	usual    int // the period that the course calls for
+
 	rate    float64 // in bits a second; 0 without a bandwidth
 	weights float64 // beside the tables
-	shards  int
 	// The mean worker's steps a second, and the bits of tables' rows in its exchange. Each is 0 until one has said.
 	speed, rowBits float64
 	fitted         float64 // the load that pacing was chosen for
@@ -58,25 +67,54 @@ type Pacer struct {
 // NewPacer is for valid settings.
 func NewPacer(s Settings, l Layout) *Pacer {
 	rate, _ := ParseRate(s.Bandwidth)
-	return &Pacer{pacing: s.Pacing(), rate: rate, weights: float64(s.Ruled(l).Weights()), shards: s.Shards}
+	return &Pacer{settings: s, pacing: s.Pacing(), usual: s.Pacing().Period, rate: rate, weights: float64(s.Ruled(l).Weights())}
 }
 
 // Pacing returns the one to use now.
 func (p *Pacer) Pacing() Pacing { return p.pacing }
 
-// Observe takes in the report of one of so many live workers.
-func (p *Pacer) Observe(r Report, live int) {
-	if p.rate == 0 || !(r.StepSeconds >= 1e-7) {
+// Observe takes in the report of one of so many live workers, and the course that the job has come to with it.
+func (p *Pacer) Observe(r Report, live int, course Course) {
+	if p.course = course; !(r.StepSeconds >= 1e-7) {
 		return
 	}
 	follow := func(mean *float64, sample float64) {
 		*mean = cmp.Or(*mean, sample)
 		*mean += (sample - *mean) / float64(stepMemory*max(1, live))
 	}
-	follow(&p.speed, 1/r.StepSeconds)
-	follow(&p.rowBits, 8*float64(max(0, r.TableBytes)))
+	if follow(&p.speed, 1/r.StepSeconds); p.rate == 0 {
+		return
+	}
+	if !r.Interim {
+		follow(&p.rowBits, 8*float64(max(0, r.TableBytes)))
+	}
 	if load := p.leastPeriod(0); math.Abs(load-p.fitted) > p.fitted/10 { // so that noise does not change it with every push
 		p.fitted = load
+		p.fit()
+	}
+}
+
+// turn follows the course. It is called between rounds, so that workers in lockstep all hear of one period.
+func (p *Pacer) turn() {
+	s := p.settings
+	if s.Period != nil {
+		return
+	}
+	before, period := p.usual, float64(s.Pacing().Period)
+	if s.ExchangeRule().Rounds {
+		grown := p.course.period(s)
+		if p.speed > 0 { // a checkpoint holds only what has been pushed
+			grown = min(grown, s.CheckpointSeconds*p.speed)
+		}
+		period = max(period, grown)
+	}
+	if p.speed > 0 {
+		period = min(period, periodSeconds*p.speed)
+	}
+	switch p.usual = max(1, int(math.Round(period))); {
+	case p.rate == 0:
+		p.pacing.Period = p.usual
+	case p.usual != before:
 		p.fit()
 	}
 }
@@ -84,13 +122,16 @@ func (p *Pacer) Observe(r Report, live int) {
 // leastPeriod is the one that leaves the link room for the ith of the pacings. A longer period touches more rows,
 // so with tables the period grows until it holds what its own rows cost.
 func (p *Pacer) leastPeriod(i int) float64 {
-	return (pacings[i].bits*p.weights + p.rowBits + framingBits*float64(p.shards)) / p.rate / linkShare * p.speed
+	return (pacings[i].bits*p.weights + p.rowBits + framingBits*float64(p.settings.Shards)) / p.rate / linkShare * p.speed
 }
 
 func (p *Pacer) fit() {
 	for i, option := range pacings {
-		least := int(min(math.MaxInt32, math.Ceil(p.leastPeriod(i))))
-		if p.pacing = (Pacing{max(least, option.Period), option.Density}); least <= option.Period {
+		period, least := p.usual, int(min(math.MaxInt32, math.Ceil(p.leastPeriod(i))))
+		if i > 0 {
+			period = max(period, option.Period)
+		}
+		if p.pacing = (Pacing{max(least, period), option.Density}); least <= period {
 			break
 		}
 	}

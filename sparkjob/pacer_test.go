@@ -15,8 +15,8 @@ func TestThePacerLeavesHalfOfEachPeriodFreeOfTraffic(t *testing.T) {
 		{"", 0.001, Pacing{12, 0.3}},
 	} {
 		pacer := NewPacer(Settings{Rule: RuleWhiten, Bandwidth: c.bandwidth, Shards: 1}, Layout{{Shape: []int{10_000_000}, Kind: Weight}})
-		pacer.Observe(Report{}, 1)
-		if pacer.Observe(Report{StepSeconds: c.step}, 1); pacer.Pacing() != c.want {
+		pacer.Observe(Report{}, 1, Course{})
+		if pacer.Observe(Report{StepSeconds: c.step}, 1, Course{}); pacer.Pacing() != c.want {
 			t.Errorf("%+v: got %v", c, pacer.Pacing())
 		}
 	}
@@ -26,7 +26,7 @@ func TestThePacerFollowsTheStepsButNotTheirNoise(t *testing.T) {
 	pacer := NewPacer(Settings{Rule: RuleWhiten, Bandwidth: "1mbit", Shards: 1}, Layout{{Shape: []int{1_000_000}, Kind: Weight}})
 	periods := map[int]bool{}
 	for i := range 200 {
-		if pacer.Observe(Report{StepSeconds: []float64{1, 0.01, 0.011}[min(i, 1+i%2)]}, 2); i >= 100 {
+		if pacer.Observe(Report{StepSeconds: []float64{1, 0.01, 0.011}[min(i, 1+i%2)]}, 2, Course{}); i >= 100 {
 			periods[pacer.Pacing().Period] = true
 		}
 	}

@@ -1,6 +1,9 @@
 package sparkjob
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 const (
 	// A block's header costs about as much as a push of blockCost weights.
@@ -19,7 +22,10 @@ func (l Layout) WorthPacking() bool {
 
 // Split divides a layout among the job's shards.
 func (s Settings) Split(l Layout) []Shard {
-	tables := s.tables(l)
+	tables, l := s.tables(l), slices.Clone(l)
+	for _, i := range places(s.Shared, l, func(t Tensor) bool { return t.Kind == Buffer }) {
+		l[i].Kind = shared
+	}
 	if s.Packed {
 		l = l.packed(tables)
 	}

@@ -84,6 +84,9 @@ type Progress struct {
 
 type rankProgress struct {
 	Position
+	pushed Position // see [Trail]
+	// Heard is the most samples that it has had. Those that it repeats enter no epoch a second time.
+	Heard    int64    `json:"heard,omitempty"`
 	Planned  int64    `json:"planned"`
 	First    *float32 `json:"first_loss"`
 	Loss     *float32 `json:"loss"`
@@ -113,7 +116,9 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 		}
 		p.latest = seconds
 	}
-	p.totals.Exchanges++
+	if !r.Interim {
+		p.totals.Exchanges++
+	}
 	p.totals.Steps += r.Steps
 	p.totals.Samples += r.Samples
 	if r.Planned > 0 && !p.planned[rank] { // a retried worker's plan changes nothing
@@ -134,9 +139,12 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 		for i >= len(p.open) {
 			p.open = append(p.open, epochSums{})
 		}
-		p.open[i].add(r)
+		p.open[i].add(r, min(r.Samples, max(0, w.Samples+r.Samples-w.Heard)))
 	}
-	if w.Advance(r); r.EpochEnd == nil && !last {
+	if w.Advance(r); !r.Interim {
+		w.pushed = w.Position
+	}
+	if w.Heard = max(w.Heard, w.Samples); r.EpochEnd == nil && !last {
 		return false
 	}
 	for len(p.open) > 0 && !p.totals.Stopped && p.ended(len(p.history)+1) {
@@ -169,13 +177,16 @@ func (p *Progress) Range(rank int) (from, to float64) {
 	return math.Floor(100*from) / 100, math.Ceil(100*to) / 100
 }
 
-// Move sets a rank's position, also to an earlier one whose later steps are lost. The history stays.
-func (p *Progress) Move(rank int, at Position) {
+// Move sets a rank's trail, also to an earlier one whose later steps are lost. The history stays.
+func (p *Progress) Move(rank int, to Trail) {
 	w := &p.ranks[rank]
-	p.totals.Steps += at.Steps - w.Steps
-	p.totals.Samples += at.Samples - w.Samples
-	w.Position = at
+	p.totals.Steps += to.Position.Steps - w.Steps
+	p.totals.Samples += to.Position.Samples - w.Samples
+	w.Position, w.pushed = to.Position, to.Pushed
 }
+
+// Rewind takes a rank back to its latest push with weights, for a worker that takes it over.
+func (p *Progress) Rewind(rank int) { p.Move(rank, p.ranks[rank].pushed.Trail()) }
 
 // Finished reports whether a rank has made its last push.
 func (p *Progress) Finished(rank int) bool { return p.ranks[rank].Finished }
@@ -225,7 +236,7 @@ func (p *Progress) closeEpoch(seconds float64) (keep bool) {
 // KeepBest notes that the centre of an epoch has been stored, if that is still the best.
 func (p *Progress) KeepBest(epoch int) { p.bestKept = p.bestKept || epoch == p.totals.BestEpoch }
 
-// Position returns where a worker that takes over a rank should go on from.
+// Position returns how far a rank has come.
 func (p *Progress) Position(rank int) Position { return p.ranks[rank].Position }
 
 // Span returns the seconds at which training began, and was last heard of.
@@ -265,8 +276,8 @@ func (p *Progress) loss() (latest *float64, rise float64) {
 	return loss.value(), rise
 }
 
-func (s *epochSums) add(r Report) {
-	s.Samples += r.Samples
+func (s *epochSums) add(r Report, newSamples int64) {
+	s.Samples += newSamples
 	if r.Loss != nil {
 		s.Loss.add(float64(*r.Loss), float64(r.Steps))
 	}

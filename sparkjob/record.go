@@ -34,9 +34,14 @@ func (r Record) Reopened(workers int) Record {
 	return r
 }
 
-// Save returns a copy of the progress.
+// Save returns a copy of the progress, with each rank where a worker that took it over would go on from.
 func (p *Progress) Save() Record {
-	return Record{slices.Clone(p.ranks), slices.Clone(p.open), slices.Clip(p.history), p.Totals(), p.sizes, p.bestKept}
+	saved := *p
+	saved.ranks = slices.Clone(p.ranks)
+	for rank := range saved.ranks {
+		saved.Rewind(rank)
+	}
+	return Record{saved.ranks, slices.Clone(p.open), slices.Clip(p.history), saved.Totals(), p.sizes, p.bestKept}
 }
 
 // RestoreProgress goes on from a record. A run that had stopped goes on if it now has more patience.
@@ -53,10 +58,10 @@ func RestoreProgress(s Settings, r Record) *Progress {
 	if best < 1 || best > len(r.History) || s.Patience != nil && !r.BestKept {
 		r.Totals.BestEpoch, r.BestKept = 0, false
 	}
-	p := &Progress{patience: s.Patience, ranks: r.Ranks, open: r.Open, history: r.History, totals: r.Totals, planned: make([]bool, s.Workers)}
+	p := &Progress{patience: s.Patience, ranks: slices.Clone(r.Ranks), open: r.Open, history: r.History, totals: r.Totals, planned: make([]bool, s.Workers)}
 	p.sizes, p.bestKept = r.Sizes, r.BestKept
-	for _, w := range r.Ranks {
-		if w.Before != nil {
+	for i, w := range r.Ranks {
+		if p.ranks[i].pushed = w.Position; w.Before != nil {
 			p.joined++
 		}
 		if w.Planned > 0 {

@@ -8,6 +8,9 @@ import (
 
 // Report is what a worker says of its training with a push.
 type Report struct {
+	// Interim says that it comes without weights, between two exchanges. It takes no part in a round, and if its worker
+	// dies before the next push with weights, the rank repeats its steps.
+	Interim bool `json:"interim,omitempty"`
 	// Steps and Samples count the work since its previous push.
 	Steps   int64 `json:"steps,omitempty"`
 	Samples int64 `json:"samples,omitempty"`
@@ -104,6 +107,22 @@ func (p *Position) Advance(r Report) {
 	p.Samples, p.EpochSamples = p.Samples+r.Samples, p.EpochSamples+r.Samples
 	if r.EpochEnd != nil {
 		p.Epochs, p.EpochSteps, p.EpochSamples = p.Epochs+1, 0, 0
+	}
+}
+
+// Trail is how far a rank has come, and how far it had with its latest report that was not [Report.Interim].
+type Trail struct {
+	Position Position `json:"position"`
+	Pushed   Position `json:"pushed"`
+}
+
+// Trail returns that of a rank which has pushed all its steps.
+func (p Position) Trail() Trail { return Trail{p, p} }
+
+// Advance moves on by a report.
+func (t *Trail) Advance(r Report) {
+	if t.Position.Advance(r); !r.Interim {
+		t.Pushed = t.Position
 	}
 }
 

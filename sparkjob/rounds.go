@@ -119,6 +119,9 @@ func (r *rounds) end(now float64) {
 		r.stepSeconds = revise(r.stepSeconds, r.seconds/r.steps)
 		r.roundSeconds = revise(r.roundSeconds, now-r.began)
 	}
+	before := r.period()
+	r.pacer.turn()
+	r.roundSeconds *= r.period() / before
 	next := rounds{pacer: r.pacer, number: r.number + 1, awaited: r.present, began: now, stepSeconds: r.stepSeconds, roundSeconds: r.roundSeconds}
 	if length := r.period() * r.stepSeconds; length > 0 {
 		next.aim = max(r.arrivals.Sum/r.arrivals.Weight, now-length/4) + length

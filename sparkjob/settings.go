@@ -48,8 +48,8 @@ type Settings struct {
 	Workers int `json:"workers"`
 	// Rule may be empty where a job is created; see [Settings.ChooseRule].
 	Rule string `json:"rule" doc:"\"whiten\", \"follow\", \"pruned\" or \"easgd\"; by default the first, if it suits the model"`
-	// Period and Density, if nil, are the rule's own.
-	Period    *int     `json:"period" doc:"steps between a worker's exchanges"`
+	// Period and Density, if nil, are the job's to choose; see [Pacer].
+	Period    *int     `json:"period" doc:"steps between a worker's exchanges; by default more in a longer run"`
 	Density   *float64 `json:"density" doc:"the share of the weights that each push carries"`
 	Bandwidth string   `json:"bandwidth,omitempty" doc:"the rate of a worker's link, such as \"50mbit\", to choose period and density by"`
 	// Staleness, if nil, has no bound.
@@ -68,6 +68,8 @@ type Settings struct {
 	// Tables lists the places in the layout, such as "0,3", of matrices in which a step moves few rows. Those are
 	// exchanged row by row, if the rule is [Settings.Rowwise].
 	Tables string `json:"tables,omitempty"`
+	// Shared lists, in the same way, the buffers that training may read. All workers take those of one.
+	Shared string `json:"shared,omitempty"`
 	// Lone puts [easgd.Lone] in the place of the rule, which then gives only the usual period and density. The
 	// creator of a job with one worker sets it.
 	Lone bool `json:"lone,omitempty"`

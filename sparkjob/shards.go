@@ -19,10 +19,12 @@ type Span struct {
 	Offset int    `json:"offset"` // in the model's flat vector
 	Len    int    `json:"length"`
 	Buffer bool   `json:"buffer"`
-	// Rows, Columns and Width are those of [easgd.Block].
-	Rows    int `json:"rows,omitempty"`
-	Columns int `json:"columns,omitempty"`
-	Width   int `json:"width,omitempty"`
+	Shared bool   `json:"shared,omitempty"`
+	// Rows, Columns, Width and Linear are those of [easgd.Block].
+	Rows    int  `json:"rows,omitempty"`
+	Columns int  `json:"columns,omitempty"`
+	Width   int  `json:"width,omitempty"`
+	Linear  bool `json:"linear,omitempty"`
 }
 
 // Shard is one server's part of a model, as spans in the order of their block ids.
@@ -47,12 +49,13 @@ func (l Layout) split(n int, banded bool, tables map[string]bool) []Shard {
 			shards[shard] = append(shards[shard], span)
 		}
 	}
-	offset := 0
+	offset, linear := 0, l.linear()
 	for _, t := range l {
-		span, size := Span{Tensor: t.Name, Offset: offset, Buffer: t.Kind == Buffer}, t.Len()
+		span, size := Span{Tensor: t.Name, Offset: offset, Buffer: t.Kind != Weight, Shared: t.Kind == shared}, t.Len()
 		var bands []int
 		if banded && t.Kind == Weight && !tables[t.Name] {
 			span.Columns, bands = easgd.Bands(t.Shape)
+			span.Linear = linear
 		}
 		switch {
 		case tables[t.Name]:
@@ -104,7 +107,7 @@ func (s Shard) Weights() int {
 func (s Shard) Blocks() []easgd.Block {
 	blocks := make([]easgd.Block, len(s))
 	for id, span := range s {
-		blocks[id] = easgd.Block{Len: span.Len, Buffer: span.Buffer, Rows: span.Rows, Columns: span.Columns, Width: span.Width}
+		blocks[id] = easgd.Block{Len: span.Len, Buffer: span.Buffer, Shared: span.Shared, Rows: span.Rows, Columns: span.Columns, Width: span.Width, Linear: span.Linear}
 	}
 	return blocks
 }

@@ -15,14 +15,17 @@ import (
 func (s Settings) Rowwise() bool { return s.ExchangeRule().Rowwise && !s.Unpruned() }
 
 // TablePlaces returns those that [Settings.Tables] lists, and whose tensors can be tables.
-func (s Settings) TablePlaces(l Layout) []int {
-	places := []int{}
-	for place := range strings.SplitSeq(s.Tables, ",") {
-		if i, err := strconv.Atoi(place); err == nil && i >= 0 && i < len(l) && l[i].canBeTable() {
-			places = append(places, i)
+func (s Settings) TablePlaces(l Layout) []int { return places(s.Tables, l, Tensor.canBeTable) }
+
+// places reads a list such as "0,3", and keeps those whose tensors suit.
+func places(list string, l Layout, suits func(Tensor) bool) []int {
+	found := []int{}
+	for place := range strings.SplitSeq(list, ",") {
+		if i, err := strconv.Atoi(place); err == nil && i >= 0 && i < len(l) && suits(l[i]) {
+			found = append(found, i)
 		}
 	}
-	return places
+	return found
 }
 
 func (s Settings) tables(l Layout) map[string]bool {

@@ -29,6 +29,7 @@ const (
 	Train    = exchange.Train
 	Rest     = exchange.Rest
 	Exchange = exchange.Exchange
+	EndEpoch = exchange.EndEpoch
 	Leave    = exchange.Leave
 )
 

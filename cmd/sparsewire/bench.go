@@ -77,7 +77,8 @@ func newBench() *cobra.Command {
 	f.IntVar(&c.Shards, "shards", 1, "private server processes")
 	f.StringSliceVar(&c.Servers, "servers", nil, "standing servers, as `HOST:PORT,...`, to measure across your own network")
 	f.StringVar(&c.Link, "link", "", "give each process its own network link, with a `RATE,DELAY` or either, such as 100mbit,20ms; the delay is added to each round trip (Linux)")
-	f.BoolVar(&c.Kill, "kill", false, "kill the last worker halfway through each run through servers, and let a new process take its rank")
+	f.IntVar(&c.Kill, "kill", 0, "kill the last worker halfway through each run through servers, or so many `TIMES`, and let a new process take its rank")
+	f.Lookup("kill").NoOptDefVal = "1"
 	f.Float64SliceVar(&c.Speeds, "speeds", nil, "slow the workers to these relative `SPEEDS`, such as 1,2,4,8, and compare ways to balance them")
 	f.Float64SliceVar(&c.LaterSpeeds, "later-speeds", nil, "their `SPEEDS` in the second half of each run")
 	f.Float64Var(&c.Target, "target", 0, "the accuracy, in `PERCENT`, to report steps and seconds to (default the final loss of ddp, or else of easgd)")

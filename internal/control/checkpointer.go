@@ -151,7 +151,8 @@ func (k *checkpointer) save(ctx context.Context, dir string, returned result) er
 func (k *checkpointer) describe(progress sparkjob.Record) checkpoint.State {
 	ticket, state := k.job.Ticket(), k.Last
 	state.Description, state.Progress = sparkjob.Description{Job: ticket.Job, Settings: ticket.Settings, Layout: k.order.Layout}, progress
-	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone, state.Settings.Tables = 1, false, false, ""
+	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone = 1, false, false
+	state.Settings.Tables, state.Settings.Shared = "", ""
 	if run := k.order.Run; run.ID != "" {
 		state.Rows, state.Run, state.Length = run.Rows, run.ID, run.Length
 	}

@@ -15,7 +15,7 @@ import (
 
 // Version must rise with any change to the messages. Each end refuses another than its own,
 // which it can meet if the binary was built apart from the Python package.
-const Version = 9
+const Version = 10
 
 // line is a command as it travels. Op is the name of its type.
 type line struct {
@@ -62,8 +62,9 @@ type JobRequest struct {
 	CheckpointDir string          `json:"checkpoint_dir"`
 	Hadoop        storage.Hadoop  `json:"hadoop"`
 	Names         []string        `json:"names"`
-	// Tables is [sparkjob.Settings.Tables], which no user sets.
+	// Tables and Shared are those of [sparkjob.Settings], which no user sets.
 	Tables string `json:"tables"`
+	Shared string `json:"shared"`
 }
 
 // Check refuses bad settings.

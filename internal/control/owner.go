@@ -45,7 +45,7 @@ func settingsOf(c JobRequest) (sparkjob.Settings, error) {
 	if err != nil {
 		return settings, settingError{err}
 	}
-	settings.Tables = c.Tables
+	settings.Tables, settings.Shared = c.Tables, c.Shared
 	return settings, nil
 }
 

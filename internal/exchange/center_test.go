@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -84,7 +85,7 @@ func TestWithoutSpareMemoryRejoinersShareASnapshotOrWaitForTheNext(t *testing.T)
 	s.want(s.finish(), "welcome 1 at step 0")
 	s.want(s.join(2, 1, 0, "other"), "welcome 2 at step 0")
 	for range 1000 { // more than the log holds
-		must(0, s.values.Publish(0.095))
+		must(0, s.values.Publish(easgd.PublishOptions{Density: 0.095}))
 	}
 	s.want(s.join(3, 2, 0, "other"), "")
 	s.want(s.Lost(0, 1, nil), "close 1")

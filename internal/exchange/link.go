@@ -17,6 +17,8 @@ const (
 	// bufferPeriod is how many exchanges pass between a worker's reports of its buffers.
 	// They are exact and so cost 32 bits each, and training never reads their mean.
 	bufferPeriod = 4
+	// sharedSteps is about how many steps pass between those of its shared buffers, if that is sooner.
+	sharedSteps = 48
 	// ackSeconds is how long training waits for the ack of a push that has been sent. One
 	// that is later is behind publications on a slow link, which waiting would not speed up.
 	ackSeconds = 2
@@ -57,9 +59,12 @@ type Link struct {
 	outcome Outcome        // so far
 	rows    int64          // as the worker reported them
 
-	seq     uint64
-	pending *outgoing       // the push that is not settled yet
-	unsent  sparkjob.Report // of the exchanges that were skipped
+	seq       uint64
+	exchanges int             // the pushes that were not interim
+	steps     int64           // since the latest of those
+	awaited   bool            // and whether that had weights, which have not come back
+	pending   *outgoing       // the push that is not settled yet
+	unsent    sparkjob.Report // of the exchanges that were skipped
 	// A worker that has outrun its exchange may take in many publications at once. Until it has
 	// taken a step from there, all that it holds was learnt from the version that it had before.
 	caughtUp, behind *uint64
@@ -73,13 +78,14 @@ type Link struct {
 
 // Outcome is what a link has to tell its worker of a join or an exchange.
 type Outcome struct {
-	position   sparkjob.Position
+	trail      sparkjob.Trail
 	assignment sparkjob.Assignment
 	pacing     sparkjob.Pacing
 	stop       bool
 	pause      float64 // see [sparkjob.Reply.Pause]
 	sent       bool    // it has made a push of the weights
 	published  bool    // and that has come back
+	adopted    bool    // staging holds another worker's shared buffers
 	tableBytes int     // that the tables' rows took, both ways
 }
 
@@ -138,8 +144,8 @@ func (l *Link) join(now float64, quorum int, seconds float64) []Action {
 
 // moveTo has the rank go on from a position, which the shard hears of if it had another.
 func (l *Link) moveTo(at sparkjob.Position) {
-	if l.outcome.position != at {
-		l.outcome.position, l.unsent.From = at, &at
+	if l.outcome.trail.Position != at {
+		l.outcome.trail, l.unsent.From = at.Trail(), &at
 	}
 }
 
@@ -157,7 +163,7 @@ func (l *Link) begin(now float64, c Copied, last bool) []Action {
 		l.unsent.Merge(report)
 		l.rows = max(l.rows, report.Rows)
 		if l.pending != nil {
-			o.Skip = true
+			o.Skip, l.awaited = true, false
 			_, err := l.replica.Push(o)
 			return err
 		}
@@ -168,19 +174,23 @@ func (l *Link) begin(now float64, c Copied, last bool) []Action {
 				return err
 			}
 		}
-		if l.excess -= report.Steps; l.caughtUp != nil {
+		if l.steps += report.Steps; report.Interim {
+			o.Skip = true
+			return l.send(sparkjob.Push{Version: l.state.Version, Report: l.unsent}, o)
+		}
+		if l.excess -= l.steps; l.caughtUp != nil {
 			l.excess = maxLag * int64(min(l.outcome.pacing.Period, math.MaxInt32))
 		}
-		if l.caughtUp != nil || report.Steps > 0 {
+		if l.caughtUp != nil || l.steps > 0 {
 			l.behind, l.caughtUp = l.caughtUp, nil
 		}
+		l.exchanges, l.steps = l.exchanges+1, 0
 		return l.push(o)
 	})
 }
 
 func (l *Link) push(o easgd.PushOptions) error {
-	l.seq++
-	header := sparkjob.Push{Seq: l.seq, Version: l.state.Version, Last: o.Last, Report: l.unsent}
+	header := sparkjob.Push{Version: l.state.Version, Last: o.Last, Report: l.unsent}
 	if header.Early = !o.Last && l.replica.Awaits(l.newest()); l.settings.Paced() {
 		header.Version = max(header.Version, l.state.Due) // until then its own move stood in for the round's
 	}
@@ -194,12 +204,19 @@ func (l *Link) push(o easgd.PushOptions) error {
 	// A lone worker's push is exact wherever the job may return the centre: at its end, and at an epoch that may be the best.
 	mayBeBest := header.EpochEnd != nil && l.settings.Patience != nil && (header.EpochEnd.Weight > 0 || header.Scores != nil)
 	o.Values = l.settings.Lone && (o.Last || mayBeBest || l.replica.Unpruned(o.Density))
-	o.Buffers = o.Last || o.Values || header.EpochEnd != nil || l.seq%bufferPeriod == 1
+	o.Buffers = o.Last || o.Values || header.EpochEnd != nil || l.exchanges%bufferPeriod == 1
+	o.Shared = (l.exchanges-1)%max(1, min(bufferPeriod, sharedSteps/l.outcome.pacing.Period)) == 0
+	l.awaited = !o.Skip
+	return l.send(header, o)
+}
+
+func (l *Link) send(header sparkjob.Push, o easgd.PushOptions) error {
 	update, err := l.replica.Push(o)
 	if err != nil {
 		return err
 	}
-	header.Values, l.outcome.sent = o.Values, !o.Skip
+	l.seq++
+	header.Seq, header.Values, l.outcome.sent = l.seq, o.Values, !o.Skip
 	l.pending, l.unsent, l.heard = &outgoing{Transmit: Transmit{header, update}, version: l.state.Version}, sparkjob.Report{}, l.now
 	if l.connected {
 		return l.transmitPending()
@@ -295,11 +312,12 @@ func (l *Link) settle() error {
 	switch t := l.wait; {
 	case l.complete() && t.joining:
 	case l.complete():
-		l.outcome.position.Advance(l.pending.Header.Report)
+		l.outcome.trail.Advance(l.pending.Header.Report)
 		if p := l.pending; p.outrun && l.state.Version > p.version+maxLag && !l.settings.Lone {
 			l.caughtUp = new(p.version)
 		}
-		l.outcome.published = l.outcome.sent && !l.pending.forgotten && l.state.Version >= l.state.Due
+		l.outcome.published = l.awaited && !l.pending.forgotten && l.state.Version >= l.state.Due
+		l.awaited = l.awaited && !l.pending.forgotten && !l.outcome.published
 		l.finished, l.pending = l.pending.Header.Last, nil
 		l.replica.Release(l.state.Due, l.state.Version)
 	case t.hurried && l.connected && l.now >= t.until && l.now-l.heard > l.settings.Timeout:
@@ -313,7 +331,7 @@ func (l *Link) settle() error {
 		}
 		return nil
 	}
-	l.outcome.stop, l.outcome.tableBytes = l.state.Stop, l.replica.TableBytes()-l.tableBytes
+	l.outcome.stop, l.outcome.adopted, l.outcome.tableBytes = l.state.Stop, l.replica.TakeAdopted(), l.replica.TableBytes()-l.tableBytes
 	l.wait, l.tableBytes = nil, l.replica.TableBytes()
 	l.do(Settle{l.outcome})
 	return nil

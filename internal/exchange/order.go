@@ -7,10 +7,11 @@ type Need string
 
 // The needs.
 const (
-	Train    Need = "train"    // to go on, having reached an order's Step or Seconds
-	Rest     Need = "rest"     // that no exchange be under way
-	Exchange Need = "exchange" // one now that is sure to arrive, as at the end of an epoch
-	Leave    Need = "leave"    // to hand over all that is left
+	Train    Need = "train"     // to go on, having reached an order's Step or Seconds
+	Rest     Need = "rest"      // that no exchange be under way
+	Exchange Need = "exchange"  // one now that is sure to arrive, as at the end of an epoch that was validated
+	EndEpoch Need = "end_epoch" // that the end of any other epoch arrive, with or without the weights
+	Leave    Need = "leave"     // to hand over all that is left
 )
 
 // Order tells a [Worker]'s caller what to do: first to add, then to copy, and then to train. Orders
@@ -25,6 +26,9 @@ type Order struct {
 	Partial bool    `json:"partial"`
 	Rows    []int64 `json:"-"`
 	Resend  bool    `json:"resend"`
+
+	// Adopt has the caller replace its shared buffers by those in staging.
+	Adopt bool `json:"adopt"`
 
 	// Copy has the caller write its weights to staging, and say so with [Worker.Copied]. With Whole, that must not be partial.
 	Copy  bool `json:"copy"`
@@ -55,7 +59,7 @@ type Copied struct {
 	Rows    []int64 `json:"-"`
 }
 
-// Add carries out an order's Add on a flat vector of weights. It may be called beside any event.
+// Add carries out an order's Add and Adopt on a flat vector of weights. It may be called beside any event.
 func (w *Worker) Add(o Order, weights []float32) {
 	add := func(from, n int, share float32) {
 		for i, x := range w.staging[from : from+n] {
@@ -68,6 +72,8 @@ func (w *Worker) Add(o Order, weights []float32) {
 	for _, l := range w.links {
 		for _, span := range l.shard {
 			switch {
+			case o.Adopt && span.Shared:
+				copy(weights[span.Offset:][:span.Len], w.staging[span.Offset:])
 			case !o.Add || span.Buffer:
 			case span.Width == 0:
 				add(span.Offset, span.Len, o.Share)

@@ -23,6 +23,9 @@ func (c *Center) Check(header sparkjob.Push, update easgd.Update) Incoming {
 	if header.Values && !c.Settings.Lone {
 		in.err = errors.New("only a lone worker may push values")
 	}
+	if header.Interim && header.Last {
+		in.err = errors.New("a last push cannot be interim")
+	}
 	if in.err == nil && !header.Beat {
 		in.push, in.err = c.values.Check(update)
 	}
@@ -106,7 +109,7 @@ func (c *Center) apply(s *session, in Incoming) {
 // record takes in a push's report, and returns whether the centre is now the best.
 func (c *Center) record(rank int, header sparkjob.Push) bool {
 	if header.From != nil {
-		c.progress.Move(rank, *header.From)
+		c.progress.Move(rank, header.From.Trail())
 	}
 	if c.Description.Shard == 0 {
 		if header.From != nil {
@@ -114,9 +117,10 @@ func (c *Center) record(rank int, header sparkjob.Push) bool {
 		}
 		c.balancer.Observe(rank, header.Report, c.now)
 	}
-	c.pacer.Observe(header.Report, c.members.Live())
 	c.storage.changed, c.storage.unsaved = true, true
-	return c.progress.Record(rank, header.Report, header.Last, c.now)
+	keep := c.progress.Record(rank, header.Report, header.Last, c.now)
+	c.pacer.Observe(header.Report, c.members.Live(), c.progress.Course())
+	return keep
 }
 
 // secure holds a push's ack until a restart could no longer lose what no worker would repeat.
@@ -167,8 +171,8 @@ func (c *Center) publish() {
 	var size float64
 	var err error
 	c.rewriting = true
-	density := c.pacer.Pacing().Density
-	run := func() { err, size = c.values.Publish(density), c.values.Size() }
+	options := easgd.PublishOptions{Density: c.pacer.Pacing().Density, Done: c.progress.Course().Done}
+	run := func() { err, size = c.values.Publish(options), c.values.Size() }
 	c.do(Work{Task: Publish, Run: run, done: func() {
 		if c.rewriting, c.broadcast = false, true; err != nil {
 			c.abort(fmt.Sprintf("the centre has diverged, so lower the learning rate: %v", c.Shard.Explain(err)))

@@ -155,7 +155,7 @@ func (c *Center) rebase(donor *session, replica easgd.Update) {
 func (c *Center) rewind() {
 	for rank := range c.ranks {
 		if !c.progress.Finished(rank) {
-			c.progress.Move(rank, c.recovery.checkpointed.Position(rank))
+			c.progress.Move(rank, c.recovery.checkpointed.Position(rank).Trail())
 		}
 	}
 }

@@ -50,12 +50,12 @@ func (l *Link) hear(p Packet) error {
 // reconnect goes on from the replies that have been taken in. Any others count as never sent.
 func (l *Link) reconnect() {
 	if l.connected {
-		position := l.outcome.position
+		trail := l.outcome.trail
 		if l.pending != nil && l.state.Ack >= l.seq {
-			position.Advance(l.pending.Header.Report)
+			trail.Advance(l.pending.Header.Report)
 		}
 		l.hello.Digest = ""
-		l.hello.Resume = &sparkjob.Resume{Version: l.state.Version, Acked: l.state.Ack, Live: l.state.Live, Position: position}
+		l.hello.Resume = &sparkjob.Resume{Version: l.state.Version, Acked: l.state.Ack, Live: l.state.Live, Trail: trail}
 	}
 	if l.inbox, l.connected, l.greeted, l.lost = nil, false, false, !l.finished; l.wait != nil {
 		l.redial()
@@ -103,7 +103,7 @@ func (l *Link) takeIn() error {
 func (l *Link) welcomed(reply, before sparkjob.Reply) error {
 	l.connected = true
 	if l.hello.Resume == nil && reply.Position != nil {
-		l.outcome.position = *reply.Position
+		l.outcome.trail = reply.Position.Trail()
 	}
 	if reply.Restored != nil {
 		if l.pending != nil && before.Ack >= l.seq {

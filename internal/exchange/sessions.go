@@ -51,7 +51,7 @@ func (c *Center) Join(now float64, conn Conn, hello sparkjob.Hello) []Action {
 			c.close(s, errorf(Mismatch, "this server holds shard %d of job %q, not shard %d", c.Description.Shard, c.Job, hello.Shard))
 		case hello.LayoutDigest != c.LayoutDigest:
 			c.close(s, errorf(Mismatch, "the worker's tensor layout is not that of job %q", c.Job))
-		case resume != nil && (resume.Position.Validate() != nil || resume.Version > 1<<62):
+		case resume != nil && (resume.Position.Validate() != nil || resume.Pushed.Validate() != nil || resume.Version > 1<<62):
 			c.close(s, errorf(Invalid, "the position or version to resume from is impossible"))
 		case hello.Rank >= 0 && hello.Rank < len(c.ranks) && c.ranks[hello.Rank].busy:
 			c.ranks[hello.Rank].waiting = append(c.ranks[hello.Rank].waiting, s)
@@ -148,8 +148,10 @@ func (c *Center) tell(s *session) {
 // prepare settles where the worker's rank stands, and copies the buffers if it is new.
 func (c *Center) prepare(s *session) {
 	rank, resume := s.member.Rank, s.hello.Resume
-	if resume != nil && c.recovery.predates(resume.Version) {
-		c.progress.Move(rank, resume.Position)
+	if resume == nil {
+		c.progress.Rewind(rank)
+	} else if c.recovery.predates(resume.Version) {
+		c.progress.Move(rank, resume.Trail)
 	}
 	if c.progress.Join(rank); c.Description.Shard == 0 {
 		c.balancer.Join(rank, c.progress.Position(rank).Samples, resume != nil)
@@ -213,7 +215,7 @@ func (c *Center) send(s *session, reply sparkjob.Reply, from *reading) {
 	if c.Description.Shard == 0 && s.told.Version < reply.Due && reply.Due <= reply.Version {
 		reply.Pause = int64(math.Ceil(1e6 * c.members.Pause(s.member, c.now)))
 	}
-	if pacing := c.pacer.Pacing(); c.Settings.Bandwidth != "" && pacing != s.pacing {
+	if pacing := c.pacer.Pacing(); pacing != s.pacing {
 		s.pacing, reply.Pacing = pacing, &pacing
 	}
 	if s.told = reply; reply.Assignment != nil {

@@ -56,6 +56,7 @@ func layoutFor(settings sparkjob.Settings) sparkjob.Layout {
 //   - each session's pushes are applied in order, once, and never after a newer attempt has joined;
 //   - a last push is in the centre once, through restarts too, and no publication takes from it;
 //   - a worker that has left counts as a peer for two periods more, and a smaller quota gives two periods' notice;
+//   - a worker that takes over a rank goes on from a step whose weights were pushed;
 //   - a replica holds exactly what was published under its version;
 //   - a restart goes on from the newest replica;
 //   - a worker that is alive and connected keeps its lease, however slow its steps;
@@ -69,9 +70,11 @@ type simulation struct {
 	settings                   sparkjob.Settings
 	layout                     sparkjob.Layout
 	initial, target, noise     []float32
-	duplicates                 float64 // the share of the pushes that are sent twice
-	period                     int64   // the steps that go half of the way to the target
-	rows                       []row   // of the tables
+	duplicates                 float64           // the share of the pushes that are sent twice
+	period                     int64             // the steps that go half of the way to the target
+	epochs                     int               // if there are more than usual, they are not validated
+	pushed                     map[[2]int64]bool // each rank and step at which it has handed over its weights
+	rows                       []row             // of the tables
 	accelerated, hasExtraState bool
 	servers                    []*server
 	trainers                   []*trainer // each rank's latest attempt
@@ -98,7 +101,7 @@ func normal(rng *rand.Rand, n int, scale float64) []float32 {
 func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
 func newSimulation(seed uint64, settings sparkjob.Settings) *simulation {
-	s := &simulation{clock: &clock{rng: rand.New(rand.NewPCG(seed, 1))}, settings: settings, unfinished: settings.Workers}
+	s := &simulation{clock: &clock{rng: rand.New(rand.NewPCG(seed, 1))}, settings: settings, unfinished: settings.Workers, epochs: epochs, pushed: map[[2]int64]bool{}}
 	s.layout, s.period = layoutFor(settings), int64(settings.Pacing().Period)
 	for _, place := range settings.TablePlaces(s.layout) {
 		for i, table := 0, s.layout[place]; i < table.Shape[0]; i++ {
@@ -203,10 +206,18 @@ func randomFaults(seed uint64, rng *rand.Rand, settings sparkjob.Settings) *simu
 	if features.IntN(3) == 0 && settings.Rule == sparkjob.RuleWhiten && period <= 1 && settings.Workers <= 64 {
 		settings.Bandwidth = fmt.Sprint(100/period, "kbit")
 	}
+	if seed%4 == 1 {
+		settings.Shared = fmt.Sprint(len(layoutFor(settings)) - 1)
+	}
 	s := newSimulation(seed, settings)
 	s.duplicates, s.accelerated, s.hasExtraState = duplicates, features.IntN(4) == 0, features.IntN(2) == 0
 	if settings.Bandwidth != "" { // it leaves room for a period of about so many steps
 		s.period = 200
+	} else if features.IntN(4) == 0 && settings.Rule == sparkjob.RuleWhiten && settings.Workers <= 64 {
+		s.period = 60 // so the run is long enough for its own period to grow
+	}
+	if features.IntN(3) == 0 && settings.Patience == nil && settings.Workers <= 64 {
+		s.epochs = 64
 	}
 	for rank := range s.trainers {
 		by := fastRoute
@@ -297,15 +308,22 @@ func (s *simulation) checkCounts(srv *server) {
 	for _, t := range s.trainers {
 		steps += t.at.Steps
 		note, err := srv.center.ReadNote(sparkjob.Request{Note: &sparkjob.NotePart{Note: sparkjob.Note{Rank: t.rank}}})
-		if s.hasExtraState && srv == s.servers[0] && !slices.Equal(note.Data, []byte{epochs}) {
+		if s.hasExtraState && srv == s.servers[0] && !slices.Equal(note.Data, []byte{byte(s.epochs)}) {
 			s.fail("the extra state of %v is that of epoch %v: %v", t, note.Data, err)
 		}
 	}
 	if planned := int64(s.settings.Workers) * s.plan(); s.servers[0].kills == 0 && status.Samples < planned || s.settings.BatchSize == 0 && status.Samples != planned {
 		s.fail("%s counts %d of %d samples", srv.name, status.Samples, planned)
 	}
-	if status.Steps != steps || status.Restarts != srv.kills || status.Epochs != epochs {
-		s.fail("%s counts %d of %d steps, %d of %d epochs and %d of %d restarts", srv.name, status.Steps, steps, status.Epochs, epochs, status.Restarts, srv.kills)
+	if status.Steps != steps || status.Restarts != srv.kills || status.Epochs != s.epochs {
+		s.fail("%s counts %d of %d steps, %d of %d epochs and %d of %d restarts", srv.name, status.Steps, steps, status.Epochs, s.epochs, status.Restarts, srv.kills)
+	}
+	var inHistory int64
+	for _, epoch := range srv.center.progress.History() {
+		inHistory += epoch.Samples
+	}
+	if unhurt := !slices.ContainsFunc(s.servers, func(srv *server) bool { return srv.kills > 1 }); unhurt && s.settings.BatchSize == 0 && inHistory != status.Samples {
+		s.fail("the history of %s has %d of %d samples", srv.name, inHistory, status.Samples)
 	}
 	if _, err := srv.center.Best(bestEpoch); s.settings.Patience != nil && (err != nil || status.BestEpoch != bestEpoch) {
 		s.fail("%s has the best epoch %d: %v", srv.name, status.BestEpoch, err)

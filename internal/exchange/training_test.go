@@ -47,7 +47,9 @@ func (t *trainer) join() {
 		copy(t.x, t.staging)
 		t.at, t.quota = t.worker.Position(), cmp.Or(t.quota, t.plan())
 		t.report = sparkjob.Report{Planned: t.quota}
-		t.note("%v goes on from step %d", t, t.at.Steps)
+		if t.note("%v goes on from step %d", t, t.at.Steps); t.at.Steps > 0 && !t.pushed[[2]int64{int64(t.rank), t.at.Steps}] {
+			t.fail("%v goes on from step %d, whose weights were never pushed", t, t.at.Steps)
+		}
 		t.train()
 	}
 	t.startAgent()
@@ -74,10 +76,15 @@ func (t *trainer) ifAlive(f func()) func() {
 
 // train takes some steps, which are a sixth of a period at most. An epoch is a part of the quota.
 func (t *trainer) train() {
-	batch, left := int64(cmp.Or(t.order.Batch, batchSize)), t.quota*int64(t.at.Epochs+1)/epochs-t.at.Samples
+	batch, left := int64(cmp.Or(t.order.Batch, batchSize)), t.quota*int64(t.at.Epochs+1)/int64(t.epochs)-t.at.Samples
 	switch {
-	case t.at.Epochs >= epochs:
+	case t.at.Epochs >= t.epochs:
 		t.ask(Leave, t.finish)
+		return
+	case left <= 0 && t.epochs > epochs:
+		t.report.EpochEnd = &sparkjob.EpochEnd{}
+		t.at.Advance(sparkjob.Report{EpochEnd: t.report.EpochEnd})
+		t.ask(EndEpoch, t.train)
 		return
 	case left <= 0:
 		t.report.EpochEnd = &sparkjob.EpochEnd{Loss: math.Abs(float64(t.at.Epochs+1-bestEpoch)) + 0.1*t.rng.Float64(), Weight: 1}
@@ -158,7 +165,7 @@ func (t *trainer) obey() {
 				then()
 			}
 		}
-		if t.then = nil; o.Copy && t.need == Exchange && t.hasExtraState {
+		if t.then = nil; o.Copy && (t.need == Exchange || t.need == EndEpoch) && t.hasExtraState {
 			t.postExtraState(resume)
 			return
 		}
@@ -171,7 +178,9 @@ func (t *trainer) obey() {
 // copyOut spoils the rows that it does not name, which the exchange must not read.
 func (t *trainer) copyOut(o Order) {
 	t.note("%v pushes at step %d, for %q", t, t.at.Steps, t.need)
-	copy(t.staging, t.x)
+	if copy(t.staging, t.x); !t.worker.interim {
+		t.pushed[[2]int64{int64(t.rank), t.at.Steps}] = true
+	}
 	c := Copied{Report: t.report, Partial: len(t.rows) > 0 && !o.Whole}
 	t.pushes, t.report, t.named, t.touched = t.pushes+1, sparkjob.Report{}, t.touched, map[int]bool{}
 	for _, row := range t.rows {

@@ -12,8 +12,6 @@ const (
 	// A worker drops this share of what it has learnt since its push for each period by which
 	// the reply was late, within bounds.
 	dropPerPeriod, leastDrop, mostDrop = 0.8, 0.1, 0.5
-	// acceleratorSeconds is how long a model on an accelerator trains on beside an exchange that is overdue.
-	acceleratorSeconds = 10
 )
 
 // WorkerOptions say how a worker joins and trains.
@@ -47,11 +45,12 @@ type Worker struct {
 	steps int64 // as it last said
 	next  Order // what the caller has yet to hear
 
-	began, interval float64 // of the latest exchange: when, and how long after the one before
-	settled         float64
-	partial         bool
-	hurried         bool // its links have been told that the caller waits
-	overdue         bool // and that was for the next exchange, which must then follow at once
+	schedule
+	interim    bool // the latest exchange was; see [sparkjob.Report.Interim]
+	tableBytes int  // since the latest that was not
+	partial    bool
+	hurried    bool // its links have been told that the caller waits
+	overdue    bool // and that was for the next exchange, which must then follow at once
 }
 
 // NewWorker starts from the weights now in staging, the model's flat vector. The driver runs each of the
@@ -90,13 +89,14 @@ func (w *Worker) Ask(now float64, need Need, steps int64) []Action {
 
 // Copied follows an order to Copy, and begins an exchange.
 func (w *Worker) Copied(now float64, c Copied) []Action {
-	w.now, w.began, w.interval = now, now, now-w.began
+	w.now, w.reported = now, now
 	w.unsettled, w.partial, w.hurried, w.overdue = len(w.links), c.Partial, false, false
 	w.position.Advance(c.Report)
-	if w.settings.Bandwidth != "" {
-		for _, outcome := range w.outcomes {
-			c.Report.TableBytes += outcome.tableBytes
+	if c.Report.Interim = w.interim; !w.interim {
+		if w.settings.Bandwidth != "" {
+			c.Report.TableBytes = w.tableBytes
 		}
+		w.tableBytes = 0
 	}
 	last := w.need == Leave
 	w.left = last
@@ -110,11 +110,14 @@ func (w *Worker) Copied(now float64, c Copied) []Action {
 
 // Settled takes a link's [Settle].
 func (w *Worker) Settled(now float64, shard int, outcome Outcome) []Action {
-	w.outcomes[shard] = outcome
+	w.outcomes[shard], w.tableBytes = outcome, w.tableBytes+outcome.tableBytes
 	if w.unsettled--; w.unsettled > 0 {
 		return nil
 	}
-	if w.now, w.settled = now, now; !w.joined {
+	if pause := w.outcomes[0].pause; pause > 0 {
+		w.pushAt = now + pause
+	}
+	if w.now = now; !w.joined {
 		w.agree()
 	} else if !w.left {
 		w.correct()
@@ -126,9 +129,10 @@ func (w *Worker) Settled(now float64, shard int, outcome Outcome) []Action {
 // agree goes on from the earliest of the shards' positions, since one of them may have lost steps in a restart.
 func (w *Worker) agree() {
 	at := slices.MinFunc(w.outcomes, func(a, b Outcome) int {
-		return cmp.Or(cmp.Compare(a.position.Steps, b.position.Steps), cmp.Compare(a.position.Epochs, b.position.Epochs))
-	}).position
+		return cmp.Or(cmp.Compare(a.trail.Position.Steps, b.trail.Position.Steps), cmp.Compare(a.trail.Position.Epochs, b.trail.Position.Epochs))
+	}).trail.Position
 	w.joined, w.position, w.steps = true, at, at.Steps
+	w.schedule = schedule{pushed: at.Steps, began: w.now, reported: w.now}
 	w.do(ToLinks{func(l *Link, _ float64) []Action { l.moveTo(at); return nil }})
 	w.stage()
 }
@@ -142,6 +146,7 @@ func (w *Worker) correct() {
 			l.replica.Target(w.next.Share)
 		}
 	}
+	w.next.Adopt = slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return o.adopted })
 	if w.next.Add, w.next.Partial = w.partial || !w.settings.Lone, w.partial; w.partial {
 		w.next.Resend = slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return !o.sent })
 		for _, l := range w.links {
@@ -161,12 +166,17 @@ func (w *Worker) hurry() {
 
 // order is for the time between exchanges.
 func (w *Worker) order() {
-	if w.need != Exchange && w.need != Leave && (w.need != Train || !w.overdue && !w.due()) {
+	switch due := w.overdue || w.due(); {
+	case w.need == Train && !due && w.reportDue(), w.need == EndEpoch && !due && !w.epochExchanges():
+		w.interim = true
+	case w.need == Train && !due, w.need == Rest, w.need == "":
 		w.answer(w.need != "")
 		return
+	default:
+		w.interim, w.schedule = false, schedule{pushed: w.steps, began: w.now, interval: w.now - w.began}
 	}
 	// Any row may hold a remainder, so those of the last push and of a lone worker's best epoch must all be seen.
-	w.next.Copy, w.next.Whole = true, w.need == Leave || w.need == Exchange && w.settings.Lone && w.settings.Patience != nil
+	w.next.Copy, w.next.Whole = true, w.need == Leave || w.need != Train && w.settings.Lone && w.settings.Patience != nil
 	w.answer(w.need != Leave && !w.settings.Lockstep())
 }
 
@@ -176,40 +186,13 @@ func (w *Worker) answer(final bool) {
 	o.Final, o.Stop = final, news.stop
 	o.Batch, o.Quota, o.From, o.To = news.assignment.Batch, news.assignment.Quota, news.assignment.From, news.assignment.To
 	var until float64
-	if o.Copy {
-		o.Step, until = w.limits(w.steps, w.now, true)
-	} else {
-		o.Step, until = w.limits(w.position.Steps, w.began, o.Exchanging)
-	}
-	if !math.IsInf(until, 1) {
+	if o.Step, until = w.nextAsk(o.Exchanging); !math.IsInf(until, 1) {
 		o.Seconds = max(1e-9, until-w.now)
 	}
 	if w.next = (Order{}); final {
 		w.need = ""
 	}
 	w.do(o)
-}
-
-// limits returns the step and the time at which the next exchange is due, whichever comes first, after one
-// that began at the given step and time. If the job is paced, its period holds only on average.
-func (w *Worker) limits(step int64, began float64, exchanging bool) (int64, float64) {
-	period, pause := int64(min(w.outcomes[0].pacing.Period, math.MaxInt32)), w.outcomes[0].pause
-	longest := step + sparkjob.MostPeriods*period
-	switch {
-	case !w.settings.Paced(), !exchanging && pause == 0:
-		return step + period, math.Inf(1)
-	case !exchanging:
-		return longest, w.settled + pause
-	case w.options.Accelerated && w.settings.Staleness == nil && w.steps >= longest:
-		return math.MaxInt64, began + acceleratorSeconds
-	default:
-		return longest, math.Inf(1)
-	}
-}
-
-func (w *Worker) due() bool {
-	step, at := w.limits(w.position.Steps, w.began, w.unsettled > 0)
-	return w.steps >= step || w.now >= at
 }
 
 // Position returns how far the rank had come with its latest push or, before one, with earlier workers.

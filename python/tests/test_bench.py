@@ -182,7 +182,7 @@ def test_the_fine_tuning_example_hides_the_words_that_it_asks_for(tmp_path: Path
 
 def test_the_resnet_has_a_million_weights_and_the_transformer_cannot_see_ahead():
     assert sum(p.numel() for p in models.resnet().parameters()) > 1e6
-    transformer, text = models.CharTransformer(5, 4).eval(), torch.tensor([[1, 2, 3, 4], [1, 2, 3, 0]])
+    transformer, text = models.CharTransformer(5, 4, 64, 2).eval(), torch.tensor([[1, 2, 3, 4], [1, 2, 3, 0]])
     with torch.no_grad():
         first, second = transformer(text)
     assert torch.allclose(first[:3], second[:3], atol=1e-5)

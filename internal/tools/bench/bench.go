@@ -43,8 +43,8 @@ type Config struct {
 	Shards    int      `json:"shards"`
 	Servers   []string `json:"servers,omitempty"`
 	Link      string   `json:"link,omitempty"`
-	// Kill replaces the last worker halfway through each run through servers.
-	Kill bool `json:"kill,omitempty"`
+	// Kill replaces the last worker so many times, at even intervals, in each run through servers.
+	Kill int `json:"kill,omitempty"`
 	// Speeds are the workers' relative speeds, and LaterSpeeds those in the second half of a run.
 	Speeds      []float64 `json:"speeds,omitempty"`
 	LaterSpeeds []float64 `json:"later_speeds,omitempty"`
@@ -83,7 +83,10 @@ func (c Config) Validate() error {
 		return err
 	}
 	methods, err := c.methods()
-	if err == nil && c.Kill && !slices.ContainsFunc(methods, func(m method) bool { return m.settings != nil }) {
+	if c.Kill < 0 || c.Kill > mostKills {
+		return fmt.Errorf("--kill must be from 1 to %d, got %d", mostKills, c.Kill)
+	}
+	if err == nil && c.Kill > 0 && !slices.ContainsFunc(methods, func(m method) bool { return m.settings != nil }) {
 		return errors.New("--kill needs a method that runs through servers, such as follow")
 	}
 	return err

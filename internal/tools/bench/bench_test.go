@@ -18,8 +18,8 @@ func TestABadFlagIsNamed(t *testing.T) {
 		`rule "easgd" is dense`:         func(c *Config) { c.Methods = []string{"easgd:density=0.5"} },
 		"momentum must be at least 0":   func(c *Config) { c.Workload, c.Methods = "cnn", []string{"diloco:momentum=1"} },
 		"from 1 to 1e9, got 0":          func(c *Config) { c.Workload, c.Methods = "cnn", []string{"diloco:period=0"} },
-		"diloco cannot survive --kill":  func(c *Config) { c.Workload, c.Kill, c.Methods = "cnn", true, []string{"diloco"} },
-		"--kill needs a method":         func(c *Config) { c.Kill, c.Methods = true, []string{"solo"} },
+		"diloco cannot survive --kill":  func(c *Config) { c.Workload, c.Kill, c.Methods = "cnn", 1, []string{"diloco"} },
+		"--kill needs a method":         func(c *Config) { c.Kill, c.Methods = 1, []string{"solo"} },
 	} {
 		c := Config{Workload: GoWorkload, Rates: []float64{1}, Workers: 1, Steps: 1, Seeds: 1, Marks: 1, Shards: 1}
 		change(&c)
@@ -30,7 +30,7 @@ func TestABadFlagIsNamed(t *testing.T) {
 }
 
 func TestTheDefaultMethodsAreValid(t *testing.T) {
-	for _, c := range []Config{{Workload: GoWorkload}, {Workload: "cnn"}, {Workload: "cnn", Kill: true}} {
+	for _, c := range []Config{{Workload: GoWorkload}, {Workload: "cnn"}, {Workload: "cnn", Kill: 1}} {
 		c.Workers = 2
 		if _, err := c.methods(); err != nil {
 			t.Error(err)

@@ -62,11 +62,11 @@ func defaultMethods(c Config) []string {
 	if !c.torch() { // few, so that a first look is quick
 		return []string{"whiten", "follow", "easgd", "averaging:period=128", solo}
 	}
-	if c.Workload == clicksWorkload && !c.Kill { // the other peers cannot take sparse gradients, or send the whole table
+	if c.Workload == clicksWorkload && c.Kill == 0 { // the other peers cannot take sparse gradients, or send the whole table
 		return []string{"whiten", "follow", ddp, solo}
 	}
 	methods := []string{"whiten", "whiten:period=24,density=0.095", "follow", "pruned", "easgd", "averaging:period=8", "averaging:period=32", "averaging:period=128", solo}
-	if c.Kill {
+	if c.Kill > 0 {
 		return methods
 	}
 	// The paper's momentum of 0.9 overshoots in a short run.
@@ -87,7 +87,7 @@ func parseMethod(text string, c Config) (method, error) {
 	switch isPeer := slices.Contains(peers, name); {
 	case (isPeer || name == pooled || name == whitenMuon) && !c.torch():
 		return m, fmt.Errorf("%s needs a PyTorch workload", name)
-	case isPeer && c.Kill:
+	case isPeer && c.Kill > 0:
 		return m, fmt.Errorf("%s cannot survive --kill, because a gloo group ends when it loses a member: run it without", name)
 	case !isPreset && name != solo && name != pooled && !isPeer:
 		return m, fmt.Errorf("the methods are %s", strings.Join(slices.Concat(slices.Sorted(maps.Keys(presets)), []string{solo, pooled}, peers), ", "))

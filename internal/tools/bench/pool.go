@@ -24,7 +24,7 @@ const (
 
 // pool is the trainer processes. They serve all runs, because PyTorch is slow to import.
 type pool struct {
-	processes []*process // by rank; under --kill a spare for the last rank may follow
+	processes []*process // by rank; under --kill spares for the last rank may follow
 }
 
 type process struct {
@@ -61,18 +61,19 @@ func (p *process) load(s *session, rank int) error {
 	return err
 }
 
-// ensureSpare starts a process that can take the last rank, unless one is left from an earlier run.
-func (p *pool) ensureSpare(ctx context.Context, s *session) error {
-	if len(p.processes) > s.Workers {
-		return nil
+// spare returns the process for an attempt of the last rank. It starts one, unless one is left from an earlier run.
+func (p *pool) spare(ctx context.Context, s *session, attempt int) (*process, error) {
+	place := s.Workers - 1 + attempt
+	if place < len(p.processes) {
+		return p.processes[place], nil
 	}
 	if err := p.start(ctx, s); err != nil {
-		return err
+		return nil, err
 	}
-	return p.processes[s.Workers].load(s, s.Workers-1)
+	return p.processes[place], p.processes[place].load(s, s.Workers-1)
 }
 
-// promoteSpare gives the spare the place of the killed process before it.
+// promoteSpare gives the first spare the place of the killed process before it.
 func (p *pool) promoteSpare(s *session) error {
 	killed := p.processes[s.Workers-1]
 	p.processes = slices.Delete(p.processes, s.Workers-1, s.Workers)

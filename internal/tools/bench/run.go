@@ -14,17 +14,17 @@ import (
 // runner makes one run.
 type runner struct {
 	*session
-	record  Run
-	workers int
-	batch   int // the workload's
-	layout  sparkjob.Layout
-	tables  string
-	values  []float32
-	job     *agent.Job // nil for a method without servers
-	start   time.Time
-	kills   bool // the last worker is replaced halfway
-	pooled  bool
-	marked  int // the latest mark that was taken
+	record         Run
+	workers        int
+	batch          int // the workload's
+	layout         sparkjob.Layout
+	tables, shared string
+	values         []float32
+	job            *agent.Job // nil for a method without servers
+	start          time.Time
+	kills, killed  int // how often the last worker is to be replaced, and has been
+	pooled         bool
+	marked         int // the latest mark that was taken
 }
 
 // run trains once, and also returns the number of weights.
@@ -34,7 +34,9 @@ func (s *session) run(ctx context.Context, m method, rate float64, seed uint64) 
 		r.workers = 1
 	}
 	r.pooled = m.name == pooled
-	r.kills = s.Kill && m.settings != nil
+	if m.settings != nil {
+		r.kills = s.Kill
+	}
 	err := r.prepare(ctx, m)
 	if r.job != nil {
 		defer func() { _ = r.job.Close(ctx) }()
@@ -42,7 +44,7 @@ func (s *session) run(ctx context.Context, m method, rate float64, seed uint64) 
 	if err == nil {
 		err = r.train(ctx, m)
 	}
-	if r.record.Replacement != nil {
+	for range r.killed {
 		if err := r.pool.promoteSpare(s); err != nil {
 			return r.record, 0, err
 		}
@@ -61,20 +63,21 @@ func (s *session) run(ctx context.Context, m method, rate float64, seed uint64) 
 
 func (r *runner) prepare(ctx context.Context, m method) error {
 	order := trainer.Order{Op: trainer.Prepare, Method: m.name, Seed: r.record.Seed, Rate: r.record.Rate}
-	if r.kills {
-		if err := r.pool.ensureSpare(ctx, r.session); err != nil {
+	for attempt := 1; attempt <= r.kills; attempt++ {
+		spare, err := r.pool.spare(ctx, r.session, attempt)
+		if err != nil {
 			return err
 		}
 		order := order
-		order.Attempt = 1
-		if _, err := r.pool.processes[r.Workers].ask(order, nil); err != nil {
+		order.Attempt = attempt
+		if _, err := spare.ask(order, nil); err != nil {
 			return err
 		}
 	}
 	err := r.pool.each(r.Workers, func(rank int, worker *process) error {
 		answer, err := worker.ask(order, nil)
 		if rank == 0 {
-			r.layout, r.tables, r.batch = answer.Layout, answer.Tables, answer.BatchSize
+			r.layout, r.tables, r.shared, r.batch = answer.Layout, answer.Tables, answer.Shared, answer.BatchSize
 		}
 		return err
 	})
@@ -86,7 +89,7 @@ func (r *runner) prepare(ctx context.Context, m method) error {
 		return err
 	}
 	settings := *m.settings
-	settings.BatchSize, settings.Tables = r.batch, r.tables
+	settings.BatchSize, settings.Tables, settings.Shared = r.batch, r.tables, r.shared
 	r.job, err = agent.Create(ctx, r.cluster, settings, r.layout, r.values)
 	return err
 }
@@ -113,8 +116,8 @@ func (r *runner) train(ctx context.Context, m method) error {
 			r.marked = a.Mark
 			return r.mark(ctx, a.Mark, a.Received*int64(r.workers)) // an all-reduce loads all alike
 		}
-		if r.kills && rank == r.workers-1 {
-			answers[rank], err = r.trainThroughKill(worker, order, mark)
+		if r.kills > 0 && rank == r.workers-1 {
+			answers[rank], err = r.trainThroughKills(order, mark)
 		} else {
 			answers[rank], err = worker.ask(order, mark)
 		}

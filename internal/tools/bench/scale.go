@@ -172,7 +172,7 @@ func (l load) applyRate(cores int) (float64, error) {
 				return err
 			})
 		}
-		err = errors.Join(group.Wait(), center.Publish(density))
+		err = errors.Join(group.Wait(), center.Publish(easgd.PublishOptions{Density: density}))
 		seconds = append(seconds, time.Since(start).Seconds())
 	}
 	if err != nil {

@@ -54,8 +54,8 @@ func (r *Result) Notes() []string {
 	if r.best(pooled) != nil {
 		notes = append(notes, "pooled is one process that takes all the batches. Its bytes are computed: those of a ring all-reduce, without framing.")
 	}
-	if r.Config.Kill {
-		notes = append(notes, "Halfway through each run through servers, the last worker was killed and replaced.")
+	if kills := r.Config.Kill; kills > 0 {
+		notes = append(notes, fmt.Sprintf("In each run through servers, the last worker was killed and replaced after every 1/%d of its steps.", kills+1))
 	}
 	return append(notes, r.linkNotes()...)
 }

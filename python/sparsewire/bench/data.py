@@ -54,8 +54,10 @@ def text(path: str, context: int) -> tuple[Split, Split, int]:
     """Returns windows with each next byte as their labels, and the alphabet's size. The last tenth is held out."""
     if not Path(path).is_file() or Path(path).stat().st_size < 10_000:
         raise WorkloadError(f"this workload needs --data with a text file of at least 10 kB, got {path!r}")
-    alphabet, codes = np.unique(np.fromfile(path, np.uint8), return_inverse=True)
-    whole, cut = torch.from_numpy(codes), len(codes) * 9 // 10
+    raw = Path(path).read_bytes()
+    alphabet = bytes(byte for byte in range(256) if byte in raw)
+    codes = bytearray(raw.translate(bytes.maketrans(alphabet, bytes(range(len(alphabet))))))
+    whole, cut = torch.frombuffer(codes, dtype=torch.uint8), len(codes) * 9 // 10  # every worker holds all of it
     train = whole[:cut].unfold(0, context + 1, 1)
     test = whole[cut:].unfold(0, context + 1, context + 1)[:_HELD_OUT_WINDOWS]
     return (train[:, :-1], train[:, 1:]), (test[:, :-1], test[:, 1:]), len(alphabet)

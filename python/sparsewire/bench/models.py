@@ -63,22 +63,22 @@ class CharLSTM(nn.Module):
         self.head = nn.Linear(128, alphabet)
 
     def forward(self, text: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.head(self.lstm(self.embedding(text))[0])
+        logits: torch.Tensor = self.head(self.lstm(self.embedding(text.long()))[0])
         return logits
 
 
 class CharTransformer(nn.Module):
-    def __init__(self, alphabet: int, context: int, width: int = 64) -> None:
+    def __init__(self, alphabet: int, context: int, width: int, layers: int) -> None:
         super().__init__()
         self.embedding, self.position = nn.Embedding(alphabet, width), nn.Embedding(context, width)
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0, batch_first=True, norm_first=True)
-            for _ in range(2)
+            for _ in range(layers)
         )
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, alphabet))
 
     def forward(self, text: torch.Tensor) -> torch.Tensor:
-        x = self.embedding(text) + self.position.weight
+        x = self.embedding(text.long()) + self.position.weight
         mask = nn.Transformer.generate_square_subsequent_mask(text.shape[1])
         for layer in self.layers:
             x = layer(x, mask, is_causal=True)

@@ -72,7 +72,13 @@ class Trainer:
         self._adapter.bind(self._flat)
         if self._rank == 0:
             self._write_mark(0)
-        return {"layout": self._adapter.layout, "tables": self._adapter.tables, "batch_size": self._batch_size}
+        adapter = self._adapter
+        return {
+            "layout": adapter.layout,
+            "tables": adapter.tables,
+            "shared": adapter.shared,
+            "batch_size": self._batch_size,
+        }
 
     def _share_of(self, rank: int, seed: int) -> _Share:
         rows = len(self._workload.train[0])
@@ -133,7 +139,7 @@ class Trainer:
             with brake.lasting(cost["fixed"] + cost["per_sample"] * size):
                 loss = self._step(module, size, factor)
             done, left, share = done + size, max(0, left - size), share + (1 - share) * min(1, size / left)
-            if order["doomed"] and done >= left:
+            if 0 < order["doomed"] <= done / (done + left):
                 self._answer(samples=done)
                 time.sleep(_KILL_WAIT_SECONDS)
                 raise TimeoutError("the trainer was to be killed, and was not")

@@ -17,6 +17,7 @@ from .data import WorkloadError
 from .workload import Workload
 
 _CONTEXT = 32  # characters
+_TRANSFORMERS = {"transformer": (64, 2, 2e-3), "transformer-5m": (320, 4, 5e-4)}  # width, layers, learning rate
 
 
 def load(name: str, source: str) -> Workload:
@@ -27,9 +28,10 @@ def load(name: str, source: str) -> Workload:
         return dataclasses.replace(plain, augment=data.shifted_and_mirrored) if name == "cnn-augmented" else plain
     if name == "lstm":
         return _text(models.CharLSTM, _on_weights(torch.optim.Adam, lr=5e-3, fused=True), source)
-    if name == "transformer":
-        model = functools.partial(models.CharTransformer, context=_CONTEXT)
-        return _text(model, _on_weights(torch.optim.AdamW, lr=2e-3, fused=True), source)
+    if name in _TRANSFORMERS:
+        width, layers, rate = _TRANSFORMERS[name]
+        model = functools.partial(models.CharTransformer, context=_CONTEXT, width=width, layers=layers)
+        return _text(model, _on_weights(torch.optim.AdamW, lr=rate, fused=True), source)
     if name == "clicks":
         return clicks.load()
     if name.endswith(".prototxt"):
@@ -41,8 +43,8 @@ def load(name: str, source: str) -> Workload:
     if ":" in name:
         return _custom(name, source)
     raise WorkloadError(
-        "--workload must be mlp, cnn, cnn-augmented, resnet, lstm, transformer, clicks, SOLVER.prototxt or "
-        f"MODULE:FUNCTION, got {name!r}"
+        "--workload must be mlp, cnn, cnn-augmented, resnet, lstm, transformer, transformer-5m, clicks, "
+        f"SOLVER.prototxt or MODULE:FUNCTION, got {name!r}"
     )
 
 
@@ -54,7 +56,7 @@ def _text(model: Callable[[int], nn.Module], optimizer_for: Callable[..., Any], 
     train, test, alphabet = data.text(path, _CONTEXT)
     return Workload(
         lambda: model(alphabet),
-        lambda output, labels: nn.functional.cross_entropy(output.flatten(0, 1), labels.flatten()),
+        lambda output, labels: nn.functional.cross_entropy(output.flatten(0, 1), labels.flatten().long()),
         optimizer_for,
         train,
         test,

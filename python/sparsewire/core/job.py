@@ -54,7 +54,7 @@ class Job(JobKeywords):
     def _start(self, model: Any, workers: int, settings: JobSettings, run: messages.Identity | None) -> None:
         order = request(settings, workers)
         adapter = adapt(model)
-        order["tables"] = adapter.tables
+        order["tables"], order["shared"] = adapter.tables, adapter.shared
         self._final: Summary | None = None
         self._failed = False
         with hadoop.lent(order["checkpoint_dir"]) as order["hadoop"]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 9
+VERSION = 10
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -32,6 +32,7 @@ class Settings(TypedDict):
     checkpoint_seconds: float
     packed: bool
     tables: str
+    shared: str
     lone: bool
 
 
@@ -49,6 +50,7 @@ class JobRequest(TypedDict):
     hadoop: Json
     names: list[str]
     tables: str
+    shared: str
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,7 @@ class Order(TypedDict):
     share: float
     partial: bool
     resend: bool
+    adopt: bool
     copy: bool
     whole: bool
     final: bool

@@ -37,6 +37,7 @@ def request(settings: JobSettings, workers: int = 1) -> JobRequest:
         "hadoop": {},
         "names": _names(),
         "tables": "",
+        "shared": "",
     }
 
 

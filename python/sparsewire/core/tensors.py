@@ -89,11 +89,18 @@ class Adapter(ABC):
         self.small_integers: list[str] = []
         #: The places in the layout, as in "0,3", of the matrices in which a step moves few rows.
         self.tables = ""
+        #: The names of the buffers that training may learn through: those of floats, but for BatchNorm's statistics.
+        self._shared: set[str] = set()
         self.layout = [vars(tensor) for tensor in tensors]
         self._exchanged = [tensor for tensor in tensors if tensor.kind != "frozen"]
         self._tables: list[int] = []  # the places, among the exchanged tensors, of those that go row by row
         self._touched: list[TouchedRows] = []  # one for each of them, or none
         self.size = sum(math.prod(tensor.shape) for tensor in self._exchanged)
+
+    @property
+    def shared(self) -> str:
+        """The places in the layout, as in "0,3", of the buffers that all workers take from one."""
+        return ",".join(str(place) for place, tensor in enumerate(self.layout) if tensor["name"] in self._shared)
 
     def _split(self, flat: Flat) -> list[Flat]:
         ends = np.cumsum([math.prod(tensor.shape) for tensor in self._exchanged])
@@ -120,9 +127,16 @@ class Adapter(ABC):
     @abstractmethod
     def _store(self, places: Sequence[int]) -> None: ...
 
-    @abstractmethod
     def load(self, *, buffers: bool = True) -> None:
         """Sets the model from the vector. A value that is already equal as float32 keeps its further digits."""
+        self._load([i for i, tensor in enumerate(self._exchanged) if buffers or tensor.kind == "weight"])
+
+    def adopt(self) -> None:
+        """Sets the `shared` buffers from the vector."""
+        self._load([i for i, tensor in enumerate(self._exchanged) if tensor.name in self._shared])
+
+    @abstractmethod
+    def _load(self, places: Sequence[int]) -> None: ...
 
     def add(self, share: float = 0) -> None:
         """Adds the vector to the weights or, given a `share`, moves all but tables that much of the way towards it."""

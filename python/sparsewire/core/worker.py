@@ -166,7 +166,10 @@ class Worker:
             self._tally.stop_clock()
 
     def end_epoch(self, validation_loss: float | None = None, validation_weight: float = 1.0) -> None:
-        """Adds to the job's history, and exchanges. The workers' validation losses are averaged by their weights."""
+        """Adds to the job's history. The workers' validation losses are averaged by their weights.
+
+        It also exchanges, in the first eight epochs, with a validation loss and in a job with `patience`.
+        """
         self._end_epoch(validation_loss, validation_weight, {})
 
     def _share_scores(self, note: bytes) -> list[bytes]:
@@ -185,7 +188,8 @@ class Worker:
                 cause = "it has diverged, or its validation rows hold nothing to count"
                 raise SparsewireError(f"worker {self._rank} has the validation loss {validation_loss}: {cause}")
         self.epochs, self.epoch_steps, self.epoch_samples = self.epochs + 1, 0, 0
-        self._ask("exchange", epoch_end=end, scores=scores or None)
+        validated = validation_loss is not None or scores.get("metrics")  # the next validation must see a new centre
+        self._ask("exchange" if validated else "end_epoch", epoch_end=end, scores=scores or None)
         self._tally.stop_clock()
 
     @contextlib.contextmanager
@@ -235,10 +239,12 @@ class Worker:
             self._adapter.add_moved(order["share"], starts, taken=not order["resend"])
         elif order["add"]:
             self._adapter.add(order["share"])
+        if order["adopt"]:
+            self._adapter.adopt()
         self._hear(order)
 
     def _copy(self, need: str, report: dict[str, Any], *, whole: bool) -> None:
-        self._adapter.check_frozen(thorough=need == "leave" or (need == "exchange" and self.epochs == 1))
+        self._adapter.check_frozen(thorough=need == "leave" or (need != "train" and self.epochs == 1))
         if need != "train":
             notes.post_extra_state(self._agent, self._ticket, self._rank, self._extra_state.news())
         if whole:

@@ -45,16 +45,10 @@ class NumpyAdapter(Adapter):
             if carry is not None:
                 view += carry
 
-    def load(self, *, buffers: bool = True) -> None:
-        for array, view, carry in self._slots:
-            weight = array.dtype.kind == "f"
-            if weight or buffers:
-                np.copyto(
-                    array,
-                    view if weight else whole(view, array.dtype),
-                    "unsafe",
-                    where=array.astype(np.float32) != view,
-                )
+    def _load(self, places: Sequence[int]) -> None:
+        for array, view, carry in (self._slots[i] for i in places):
+            values = view if array.dtype.kind == "f" else whole(view, array.dtype)
+            np.copyto(array, values, "unsafe", where=array.astype(np.float32) != view)
             if carry is not None:
                 np.subtract(view, array, out=carry)
 

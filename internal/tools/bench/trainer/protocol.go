@@ -58,9 +58,9 @@ type Order struct {
 	// Scaling multiplies the learning rate by the batch's growth to this power.
 	Scaling float64 `json:"scaling"`
 	Outer   *Outer  `json:"outer"`
-	// Doomed makes the trainer answer at its first step in the second half, before that
-	// step's exchange. It then stays in the job and waits to be killed.
-	Doomed bool `json:"doomed"`
+	// Doomed, if above 0, makes the trainer answer at the step with which it has done that share of its
+	// quota, before that step's exchange. It then stays in the job and waits to be killed.
+	Doomed float64 `json:"doomed"`
 
 	Mark int `json:"mark"`
 }
@@ -88,6 +88,7 @@ type Answer struct {
 	Diverged  bool            `json:"diverged,omitempty"`
 	Layout    sparkjob.Layout `json:"layout,omitempty"`
 	Tables    string          `json:"tables,omitempty"`
+	Shared    string          `json:"shared,omitempty"`
 	BatchSize int             `json:"batch_size,omitempty"`
 
 	StepSeconds float64 `json:"step_seconds,omitempty"`

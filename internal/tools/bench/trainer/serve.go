@@ -161,7 +161,7 @@ func (t *trainer) train(ctx context.Context, order Order) (_ Answer, err error) 
 			owed -= time.Since(began)
 		}
 		share += (1 - share) * float64(size) / float64(part.Quota-done)
-		if done += int64(size); order.Doomed && 2*done >= part.Quota {
+		if done += int64(size); order.Doomed > 0 && float64(done) >= order.Doomed*float64(part.Quota) {
 			return Answer{}, t.awaitKill(ctx, done)
 		}
 		if loop != nil {

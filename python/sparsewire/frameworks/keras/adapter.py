@@ -39,6 +39,10 @@ class KerasAdapter(Adapter):
         super().__init__(tensors, starts)
         self._model = model
         self.integers = [t.name for t in self._exchanged if self._named[t.name].dtype.endswith(("int32", "int64"))]
+        norms = [layer for layer in layers_of(model) if isinstance(layer, keras.layers.BatchNormalization)]
+        read = state - {id(variable) for layer in norms for variable in layer.weights}
+        floats = {name for name, variable in self._named.items() if id(variable) in read and "float" in variable.dtype}
+        self._shared = floats - starts.keys()
         self._weights = [tensor.kind == "weight" for tensor in self._exchanged]
         self._carries: dict[int, Flat] = {}
         self._lookups = {id(layer.embeddings): layer for layer in layers_of(model) if _is_table(layer)}
@@ -62,14 +66,16 @@ class KerasAdapter(Adapter):
 
         return LookedUpRows(layer, self._views[i], start) if LookedUpRows.can_follow(layer) else None
 
+    def _load(self, places: Sequence[int]) -> None:
+        for i in places:
+            own, view = self._variables[i].numpy(), self._views[i]
+            values = view if "float" in self._variables[i].dtype else whole(view, own.dtype)
+            self._write(i, np.where(same := own.astype(np.float32) == view, own, values))
+            if not same.all():  # initial weights are left as `model.fit` starts from them
+                constraints.enforce(self._variables[i])
+
     def load(self, *, buffers: bool = True) -> None:
-        for i, view in enumerate(self._views):
-            if self._weights[i] or buffers:
-                own = self._variables[i].numpy()
-                values = view if "float" in self._variables[i].dtype else whole(view, own.dtype)
-                self._write(i, np.where(same := own.astype(np.float32) == view, own, values))
-                if not same.all():  # initial weights are left as `model.fit` starts from them
-                    constraints.enforce(self._variables[i])
+        super().load(buffers=buffers)
         if buffers:
             refresh(self._model)
 

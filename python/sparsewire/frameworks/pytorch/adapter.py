@@ -61,6 +61,8 @@ class TorchAdapter(Adapter):
         self.integers = [t.name for t in self._exchanged if self._find(t.name).dtype in (torch.int32, torch.int64)]
         counts = [tensor.name for tensor in self._exchanged if not self._find(tensor.name).is_floating_point()]
         self.small_integers = [name for name in counts if name not in self.integers]
+        floats = [tensor.name for tensor in self._exchanged if tensor.kind == "buffer" and tensor.name not in counts]
+        self._shared = {name for name in floats if not getattr(self._owner(name)[0], "track_running_stats", False)}
         tables = set(map(id, rowwise_tables(module)))
         self.tables = ",".join(str(place) for place, p in enumerate(module.parameters()) if id(p) in tables)
         self._versions = {tensor.name: self._find(tensor.name)._version for tensor in self._frozen}
@@ -89,14 +91,13 @@ class TorchAdapter(Adapter):
             slot.view.copy_(values)
 
     @torch.no_grad()
-    def load(self, *, buffers: bool = True) -> None:
-        for slot in self._slots:
-            if slot.weight or buffers:
-                tensor = slot.tensor
-                values = slot.view.to(tensor.device)
-                converted = values.to(tensor.dtype) if tensor.is_floating_point() else _whole(slot.view, tensor)
-                tensor.copy_(torch.where(tensor.float() == values, tensor, converted))
-                slot.carry = values - tensor if slot.weight and tensor.element_size() < 4 else None
+    def _load(self, places: Sequence[int]) -> None:
+        for slot in (self._slots[i] for i in places):
+            tensor = slot.tensor
+            values = slot.view.to(tensor.device)
+            converted = values.to(tensor.dtype) if tensor.is_floating_point() else _whole(slot.view, tensor)
+            tensor.copy_(torch.where(tensor.float() == values, tensor, converted))
+            slot.carry = values - tensor if slot.weight and tensor.element_size() < 4 else None
 
     @torch.no_grad()
     def _add(self, i: int, share: float) -> None:

@@ -104,7 +104,7 @@ class TrainingParams(SharedParams):
     host = param("host", "the address at which executors reach private servers; by default spark.driver.host")
     port = param("port", "the port of private servers, or a (first, last) range; by default any that is free")
     rule = param("rule", "\"whiten\", \"follow\", \"pruned\" or \"easgd\"; by default the first, if it suits the model")
-    period = param("period", "steps between a worker's exchanges")
+    period = param("period", "steps between a worker's exchanges; by default more in a longer run")
     density = param("density", "the share of the weights that each push carries")
     bandwidth = param("bandwidth", "the rate of a worker's link, such as \"50mbit\", to choose period and density by")
     staleness = param("staleness", "how many exchanges a worker may be ahead of the slowest; 0 is lockstep")

@@ -29,6 +29,7 @@ class Blob(nn.Module):
             raise CaffeError(f"a blob of shape {shape} must have from 1 to {_MOST_VALUES:,} values")
         fillers.check(filler, shape)
         self.shape, self.statistic, self._filler = shape, statistic, filler
+        self.track_running_stats = statistic  # PyTorch's name, by which the adapter knows them
         #: The `lr_mult` and `decay_mult` that any of its layers has set.
         self.multipliers: dict[str, float] = {}
         self.value = torch.empty(shape, device="meta")  # until the whole net has been checked

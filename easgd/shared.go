@@ -1,0 +1,97 @@
+package easgd
+
+import (
+	"slices"
+
+	"github.com/sparsewire/sparsewire/sparse"
+)
+
+// Shared buffers are those that a model learns through, such as a moving-average codebook. Left alone, each worker's
+// would drift its own way, and their mean would fit none. So, as under PyTorch's DDP, all workers take those of one, the
+// leader. The centre still holds the workers' mean, which then spans only what they have learnt since.
+
+// sharedLifetime is for how many publications a worker's shared buffers count, and a silent leader leads.
+const sharedLifetime = 8
+
+// workerShared is a worker's end of shared buffers.
+type workerShared struct {
+	*Replica
+	ids []int
+	// stale says by block that the server's sample of this worker is from before it took the leader's values.
+	stale []bool
+}
+
+func newWorkerShared(r *Replica, ids []int) workerPart {
+	return workerShared{r, ids, make([]bool, len(r.blocks))}
+}
+
+func (w workerShared) push(u Update, o PushOptions) (Update, error) {
+	if !o.Buffers && !o.Shared {
+		return u, nil
+	}
+	return appendWhole(u, w.blocks, w.ids, func(id int) []float32 {
+		if !w.stale[id] && slices.Equal(w.x[id], w.r[id]) {
+			return nil
+		}
+		w.stale[id] = false
+		copy(w.r[id], w.x[id])
+		return w.r[id]
+	})
+}
+
+func (w workerShared) receive(id int, body []byte, _ bool) error {
+	var v sparse.Vector
+	if err := decode(&v, body, w.blocks[id].Len, true); err != nil {
+		return err
+	}
+	if !slices.Equal(v.Values, w.r[id]) { // the leader keeps what it has learnt since
+		copy(w.r[id], v.Values)
+		copy(w.x[id], v.Values)
+		w.stale[id], w.adopted = true, true
+	}
+	return nil
+}
+
+func (workerShared) release(bool) {}
+
+// centerShared is a server's end of shared buffers.
+type centerShared struct {
+	centerBuffers
+	ids     []int
+	leaders []leader // by block
+}
+
+// leader is the lowest rank that has lately pushed a block.
+type leader struct {
+	rank  int
+	until uint64 // the version at which it gives way to any other
+	news  bool   // its values are not published yet
+}
+
+func newCenterShared(c *Center, ids []int) centerPart {
+	return centerShared{centerBuffers{c, make([]bufferMean, len(c.blocks))}, ids, make([]leader, len(c.blocks))}
+}
+
+func (c centerShared) absorb(id int, body []byte, q *sparse.Vector, from Origin) {
+	c.centerBuffers.absorb(id, body, q, from)
+	switch l := &c.leaders[id]; {
+	case from.Last && from.Rank == l.rank:
+		*l = leader{}
+	case !from.Last && (from.Rank <= l.rank || c.Version() >= l.until):
+		*l = leader{from.Rank, c.Version() + sharedLifetime, true}
+	}
+}
+
+func (c centerShared) publish(PublishOptions) (Update, error) {
+	return appendWhole(nil, c.blocks, c.ids, func(id int) []float32 {
+		c.locks[id].Lock()
+		defer c.locks[id].Unlock()
+		l, m := &c.leaders[id], &c.means[id]
+		if !l.news {
+			return nil
+		}
+		m.forget(sharedLifetime)
+		l.news, m.values = false, nil
+		return slices.Clone(m.samples[l.rank].values)
+	})
+}
