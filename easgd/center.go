@@ -26,9 +26,10 @@ type Center struct {
 	locks []sync.Mutex // guard c and the parts, block by block
 	c     [][]float32
 
-	publishing sync.Mutex  // guards what follows; taken before any block's lock
-	p          [][]float32 // written under the block's lock too, so either lock allows reading
-	snapshot   Update      // of the current version, once someone has needed it
+	publishing   sync.Mutex  // guards what follows; taken before any block's lock
+	p            [][]float32 // written under the block's lock too, so either lock allows reading
+	snapshot     Update      // of the current version, once someone has needed it
+	disagreement float64
 
 	logging sync.Mutex // guards what follows; taken last, and never held for long
 	log     publicationLog
@@ -129,6 +130,14 @@ func (c *Center) Publish(o PublishOptions) error {
 	c.log.append(d)
 	c.version.Add(1)
 	return nil
+}
+
+// Disagreement returns the mean factor by which the latest publication scaled the workers' mean up because they
+// had found different things. It is 1 under a rule without Rounds, and for a linear model.
+func (c *Center) Disagreement() float64 {
+	c.publishing.Lock()
+	defer c.publishing.Unlock()
+	return max(1, c.disagreement)
 }
 
 // Rebase has a centre that was read from a checkpoint go on from a version far

@@ -28,6 +28,7 @@ type roundMerger struct {
 	sum     [][]float32  // of the round's pushes, each times its share
 	recent  [][]bfloat16 // the moves of earlier rounds, each counting recentDecay as much as the next
 	rounds  []round      // by block
+	center  *Center
 	// owed is the part of c - p that last pushes have brought, once a block has had one. Nobody will
 	// learn that anew, so all of it is carried until it has been published.
 	owed [][]bfloat16
@@ -41,12 +42,14 @@ type round struct {
 	norms, squares float64
 	// These two last from round to round. The first is 1 less the mean cosine between two workers' pushes.
 	discord, distrust float64
+	// disagreement was that of the round before, or is 0.
+	disagreement float64
 }
 
 func newRoundMerger(c *Center, ids []int) centerPart {
 	return &roundMerger{
-		denseCenter: newDenseCenter(c, ids),
-		sum:         perWeight[float32](c.blocks, ids), recent: perWeight[bfloat16](c.blocks, ids),
+		denseCenter: newDenseCenter(c, ids), center: c,
+		sum: perWeight[float32](c.blocks, ids), recent: perWeight[bfloat16](c.blocks, ids),
 		owed: make([][]bfloat16, len(c.blocks)), rounds: make([]round, len(c.blocks)),
 	}
 }
@@ -80,7 +83,17 @@ func (m *roundMerger) publish(o PublishOptions) (Update, error) {
 	m.density = min(0.99, 1.9*o.Density, o.Density+0.15) // it merges several pushes
 	left := min(1, (1-o.Done)/coolingShare)
 	m.heat = max(leastHeat, left*left)
-	return m.gather(m.publishBlock)
+	d, err := m.gather(m.publishBlock)
+	var sum, weights float64
+	for _, id := range m.ids {
+		m.locks[id].Lock()
+		if b := m.blocks[id]; m.rounds[id].disagreement > 0 && !b.Linear {
+			sum, weights = sum+float64(b.Len)*m.rounds[id].disagreement, weights+float64(b.Len)
+		}
+		m.locks[id].Unlock()
+	}
+	m.center.disagreement = sum / max(1, weights)
+	return d, err
 }
 
 func (m *roundMerger) publishBlock(run []byte, id int, ws *workspace) ([]byte, error) {
@@ -125,7 +138,8 @@ func (m *roundMerger) endRound(id int) {
 	}
 	// 1 where the workers agree, and their number where each has found something else.
 	n := float64(r.workers)
-	disagreement := min(maxDisagreement, n/(n-(n-1)*r.discord)) / max(1, r.shares)
+	found := min(maxDisagreement, n/(n-(n-1)*r.discord))
+	disagreement := found / max(1, r.shares)
 	trust := 1 - r.distrust
 	if own > 0 && earlier > 0 { // a move against the recent ones shows that they went too far
 		trust = min(1, max(minTrust*m.heat, trust*math.Exp(both/math.Sqrt(own)/math.Sqrt(earlier))))
@@ -139,7 +153,7 @@ func (m *roundMerger) endRound(id int) {
 		c[j] += more*x + spread*moves
 		recent[j], sum[j] = toBfloat16(moves), 0
 	}
-	*r = round{discord: r.discord, distrust: 1 - trust}
+	*r = round{discord: r.discord, distrust: 1 - trust, disagreement: found}
 }
 
 func squaredNorm(values []float32) (sum float64) {

@@ -5,9 +5,11 @@ import "math"
 const (
 	// longestPeriod is as far as the loss is known to bear it, by the papers on DiLoCo.
 	longestPeriod = 500
-	// A run counts as at most so many times its age long. If it has a plan that only keeps its first rounds short,
-	// while the workers are far apart and in case it is stopped. Otherwise it is taken to be half over.
-	plannedAges, unplannedAges = 32, 2
+	// A run without a plan is taken to be half over.
+	unplannedAges = 2
+	// Any run has the period of one that is at most so many times its age long. That keeps its first rounds
+	// short, while the weights change fastest and in case it is stopped.
+	mostAges = 32
 	// overrun is how far beyond its plan a run may go before that no longer counts.
 	overrun = 1.05
 )
@@ -33,17 +35,22 @@ func (p *Progress) Course() Course {
 	return c
 }
 
-// period is the one that suits a run. Its loss depends far more on the number of its rounds than on their steps. So a
-// run of 1,000 steps gets 76 rounds and one of 8,000 only 100, and from there they grow as the root of its length.
-func (c Course) period(s Settings) float64 {
-	length := unplannedAges * c.Age
+// length returns the steps that a worker is expected to take in all.
+func (c Course) length(s Settings) float64 {
 	switch {
-	case c.Length > 0 && s.Patience != nil: // the plan is only a bound
-		length = min(c.Length, length)
-	case c.Length > 0:
-		length = min(c.Length, plannedAges*c.Age)
+	case c.Length == 0:
+		return unplannedAges * c.Age
+	case s.Patience != nil: // the plan is only a bound
+		return min(c.Length, unplannedAges*c.Age)
+	default:
+		return c.Length
 	}
+}
+
+// periodFor returns the period that suits a run of so many steps. Its loss depends far more on the number of its rounds than
+// on their steps. So a run of 1,000 steps gets 71 rounds and one of 8,000 only 100, and from there they grow as the root of its length.
+func periodFor(steps float64, workers int) float64 {
 	// Over four workers lose more in a period, and an all-reduce would cost each of them up to a third more.
-	crowd := max(1, (1-1/float64(s.Workers))/0.75)
-	return min(longestPeriod, math.Pow(length, 5.0/6)/22.5, math.Sqrt(length)/1.12/crowd)
+	crowd := max(1, (1-1/float64(workers))/0.75)
+	return min(longestPeriod, math.Pow(steps, 5.0/6)/22.5, math.Sqrt(steps)/1.12/crowd)
 }

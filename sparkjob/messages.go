@@ -154,4 +154,6 @@ type Assignment struct {
 	// From and To are its [Progress.Range].
 	From float64 `json:"from,omitempty"`
 	To   float64 `json:"to"`
+	// Damping is the factor on its learning rate; see [Pacer.Damping].
+	Damping float64 `json:"damping"`
 }

@@ -40,6 +40,8 @@ const (
 	framingBits = 8 * 1000
 	// The step time is a mean over about so many reports of each worker.
 	stepMemory = 4
+	// undampedPeriod is the longest at which the workers keep their learning rates.
+	undampedPeriod = 16
 	// periodSeconds leaves a round's pushes room to come before [UnpushedSeconds] have passed.
 	periodSeconds = 40
 	// UnpushedSeconds is the longest that a worker trains between pushes, unless a period or a bandwidth is set. It bounds
@@ -55,7 +57,8 @@ type Pacer struct {
 	settings Settings
 	pacing   Pacing
 	course   Course
-	usual    int // the period that the course calls for
+	usual    int     // the period that the course calls for
+	eventual float64 // and the one that it will, once the run is no longer young
 
 	rate    float64 // in bits a second; 0 without a bandwidth
 	weights float64 // beside the tables
@@ -100,23 +103,37 @@ func (p *Pacer) turn() {
 	if s.Period != nil {
 		return
 	}
-	before, period := p.usual, float64(s.Pacing().Period)
-	if s.ExchangeRule().Rounds {
-		grown := p.course.period(s)
-		if p.speed > 0 { // a checkpoint holds only what has been pushed
-			grown = min(grown, s.CheckpointSeconds*p.speed)
+	period := func(steps float64) float64 {
+		first, grown := float64(s.Pacing().Period), 0.0
+		if s.ExchangeRule().Rounds {
+			grown = periodFor(steps, s.Workers)
 		}
-		period = max(period, grown)
+		if p.speed == 0 {
+			return max(first, grown)
+		}
+		// A checkpoint holds only what has been pushed.
+		return min(periodSeconds*p.speed, max(first, min(grown, s.CheckpointSeconds*p.speed)))
 	}
-	if p.speed > 0 {
-		period = min(period, periodSeconds*p.speed)
-	}
-	switch p.usual = max(1, int(math.Round(period))); {
+	before, length := p.usual, p.course.length(s)
+	p.eventual = period(length)
+	switch p.usual = max(1, int(math.Round(period(min(length, mostAges*p.course.Age))))); {
 	case p.rate == 0:
 		p.pacing.Period = p.usual
 	case p.usual != before:
 		p.fit()
 	}
+}
+
+// Damping returns the factor on the workers' learning rates, given their [easgd.Center.Disagreement].
+//
+// A rate that suits all workers' batches together is too high for one worker's, and in a long period that
+// worker goes astray. The servers also scale the mean move up by the disagreement, which makes up for a lower rate.
+// Rows of tables get no such gain, so a job that has any keeps its rates.
+func (p *Pacer) Damping(disagreement float64) float64 {
+	if p.settings.Tables != "" {
+		return 1
+	}
+	return math.Round(20*math.Pow(max(1, min(disagreement, p.eventual/undampedPeriod)), -2.0/3)) / 20
 }
 
 // leastPeriod is the one that leaves the link room for the ith of the pacings. A longer period touches more rows,

@@ -46,6 +46,7 @@ type Center struct {
 	progress *sparkjob.Progress
 	balancer *balance.Balancer // only shard 0 feeds and heeds it
 	pacer    *sparkjob.Pacer
+	damping  float64 // as of the latest publication
 	notes    sparkjob.Notes
 	failure  string
 
@@ -82,6 +83,7 @@ func NewCenter(state State, values []float32, options Options) (*Center, error) 
 		progress: sparkjob.RestoreProgress(state.Settings, state.Progress),
 		balancer: balance.New(state.Settings, pacer),
 		pacer:    pacer,
+		damping:  1,
 		failure:  state.Failure,
 		sessions: map[Conn]*session{},
 		ranks:    make([]rank, state.Settings.Workers),

@@ -44,10 +44,11 @@ type Order struct {
 	// Stop says that the job has stopped early.
 	Stop bool `json:"stop"`
 	// The rest is the worker's [sparkjob.Assignment].
-	Batch int     `json:"batch"`
-	Quota int64   `json:"quota"`
-	From  float64 `json:"begins"`
-	To    float64 `json:"ends"`
+	Batch   int     `json:"batch"`
+	Quota   int64   `json:"quota"`
+	From    float64 `json:"begins"`
+	To      float64 `json:"ends"`
+	Damping float64 `json:"damping"`
 }
 
 // Copied is what a caller says of the weights that it has written to staging.

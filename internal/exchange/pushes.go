@@ -168,16 +168,17 @@ func (c *Center) publish() {
 		c.wake(at)
 		return
 	}
-	var size float64
+	var size, disagreement float64
 	var err error
 	c.rewriting = true
 	options := easgd.PublishOptions{Density: c.pacer.Pacing().Density, Done: c.progress.Course().Done}
-	run := func() { err, size = c.values.Publish(options), c.values.Size() }
+	run := func() { err, size, disagreement = c.values.Publish(options), c.values.Size(), c.values.Disagreement() }
 	c.do(Work{Task: Publish, Run: run, done: func() {
 		if c.rewriting, c.broadcast = false, true; err != nil {
 			c.abort(fmt.Sprintf("the centre has diverged, so lower the learning rate: %v", c.Shard.Explain(err)))
 			return
 		}
 		c.progress.Measure(size)
+		c.damping = c.pacer.Damping(disagreement)
 	}})
 }

@@ -203,7 +203,7 @@ func (c *Center) news(s *session) sparkjob.Reply {
 	if reply.Ack == 0 {
 		reply.Joined = c.members.Joined()
 	}
-	now := sparkjob.Assignment{Batch: c.balancer.Batch(s.member.Rank), Quota: c.balancer.Quota(s.member.Rank)}
+	now := sparkjob.Assignment{Batch: c.balancer.Batch(s.member.Rank), Quota: c.balancer.Quota(s.member.Rank), Damping: c.damping}
 	if now.From, now.To = c.progress.Range(s.member.Rank); c.Description.Shard == 0 && now != s.assigned {
 		reply.Assignment = &now
 	}

@@ -185,6 +185,7 @@ func (w *Worker) answer(final bool) {
 	o.Exchanging = o.Copy || w.unsettled > 0
 	o.Final, o.Stop = final, news.stop
 	o.Batch, o.Quota, o.From, o.To = news.assignment.Batch, news.assignment.Quota, news.assignment.From, news.assignment.To
+	o.Damping = cmp.Or(news.assignment.Damping, 1)
 	var until float64
 	if o.Step, until = w.nextAsk(o.Exchanging); !math.IsInf(until, 1) {
 		o.Seconds = max(1e-9, until-w.now)

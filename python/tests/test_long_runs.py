@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import sparsewire as sw
+from sparsewire.core.tensors import adapt
 
 TARGET = np.random.default_rng(0).standard_normal((64, 64), np.float32)
 
@@ -188,3 +189,47 @@ def test_workers_take_one_workers_buffers_but_keep_their_own_statistics():
         assert together(job, build, train) == [(1, 1), (2, 1), (3, 1)]
         job.pull(model)
     assert (model.running_mean.tolist(), model.part.queue.tolist()) == ([2, 2], [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("plan", "agree", "factor"), [(8000, False, 0.4), (8000, True, 1), (1000, False, 1), (2000, False, 0.75)]
+)
+def test_workers_that_disagree_in_a_long_run_step_at_a_share_of_their_rate(plan, agree, factor):
+    def build():
+        torch.manual_seed(0)
+        return torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64))
+
+    def train(model, worker, rank):
+        optimizer, other = torch.optim.SGD(model.parameters(), 1.0), torch.optim.SGD([torch.zeros(1)], 1.0)
+        rng, seen = torch.Generator().manual_seed(0 if agree else rank), {}
+        for each in optimizer, other:
+            each.register_step_pre_hook(lambda o, *_: seen.update({o: o.param_groups[0]["lr"]}))
+        worker.plan(plan)
+        for _ in range(60):
+            for weight in model.parameters():
+                weight.grad = 0.01 * torch.randn(weight.shape, generator=rng)
+            optimizer.step()
+            other.step()
+            worker.step(samples=1)
+        during = seen[optimizer], seen[other], optimizer.param_groups[0]["lr"]
+        worker.close()
+        optimizer.step()
+        return *during, seen[optimizer]
+
+    with sw.Job(build(), 4, staleness=0) as job:
+        assert together(job, build, train) == [(factor, 1, 1, 1)] * 4
+
+
+def test_an_optimizer_that_steps_within_another_is_damped_once():
+    class Wrapper(torch.optim.Optimizer):
+        def step(self):
+            inner.step()
+
+    torch.nn.init.zeros_((model := torch.nn.Linear(1, 1, bias=False)).weight)
+    outer, adapter = Wrapper((inner := torch.optim.SGD(model.parameters(), 1.0)).param_groups, {}), adapt(model)
+    adapter.damp(0.5)
+    model.weight.grad = torch.ones(1, 1)
+    outer.step()
+    outer.step()
+    adapter.undamp()
+    assert (model.weight.item(), inner.param_groups[0]["lr"]) == (-1, 1)

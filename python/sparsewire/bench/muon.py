@@ -30,16 +30,18 @@ def optimizers(module: nn.Module) -> list[torch.optim.Optimizer]:
 
 
 def _muon(weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-    """torch.optim.Muon takes only two dimensions, so it gets views that share the weights' memory."""
-    for weight in weights:
-        weight.data = weight.data.contiguous()
-    views = [weight.detach().view(len(weight), -1) for weight in weights]
+    """torch.optim.Muon takes only two dimensions, so of a kernel it gets a view."""
+    kernels = [weight for weight in weights if weight.ndim > 2]
+    for kernel in kernels:
+        kernel.data = kernel.data.contiguous()
+    views = [kernel.detach().view(len(kernel), -1) for kernel in kernels]
 
     def take_gradients(*_: object) -> None:
-        for weight, view in zip(weights, views, strict=True):
-            view.grad = None if weight.grad is None else weight.grad.reshape(view.shape)
-            weight.grad = None  # the optimizer's zero_grad reaches only the views
+        for kernel, view in zip(kernels, views, strict=True):
+            view.grad = None if kernel.grad is None else kernel.grad.reshape(view.shape)
+            kernel.grad = None  # the optimizer's zero_grad reaches only the views
 
-    optimizer = torch.optim.Muon(views, _RATE, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
+    matrices = [weight for weight in weights if weight.ndim == 2]
+    optimizer = torch.optim.Muon([*matrices, *views], _RATE, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
     optimizer.register_step_pre_hook(take_gradients)
     return optimizer

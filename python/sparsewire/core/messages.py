@@ -161,6 +161,7 @@ class Order(TypedDict):
     quota: int
     begins: float
     ends: float
+    damping: float
     rows: str
 
 

@@ -184,6 +184,13 @@ class Adapter(ABC):
         for table in self._touched:
             table.add(starts, taken=taken)
 
+    def damp(self, factor: float) -> None:
+        """Has the model's optimizers step at this factor on their rates, if the framework has any, until `undamp`."""
+        return
+
+    def undamp(self) -> None:
+        return None
+
     def on_accelerator(self) -> bool:
         """Whether steps run on a device that would stand idle if they waited for the CPU."""
         return False

@@ -44,6 +44,9 @@ class Worker:
     In a job with a `batch_size`, draw each batch at `worker.batch_size`, which follows this worker's speed. After
     `plan`, train while there are `samples_left`, and all workers end together.
 
+    In a long run, the model's optimizers step at a share of their learning rates, which the job chooses. So give them
+    the rates that you would under DDP.
+
     While a server is out of reach, steps go on and only the end of an epoch waits. Any method raises
     SparsewireError if that lasts for the job's `timeout`, if the weights turn NaN, if a frozen tensor is unfrozen,
     if the worker is displaced or if the job ends.
@@ -71,6 +74,7 @@ class Worker:
         self._quota, self._most = 0, sys.maxsize
         self._anchor = 0, 0.0  # the samples and the share done when the quota last changed
         self._closed = False
+        self._may_damp = ticket.settings["rule"] == "whiten" and ticket.settings["workers"] > 1
         self._adapter = adapt(model)
         self._ticket, self._extra_state = ticket, ExtraState(self._adapter, follow=True)
         self._agent = Agent(self._adapter.size)
@@ -261,6 +265,8 @@ class Worker:
             self._anchor = self.samples, self._share_done()
         self._quota = quota
         self._range: tuple[float, float] = order["begins"], order["ends"]
+        if self._may_damp:
+            self._adapter.damp(order["damping"])
         if order["batch"]:
             self.batch_size = min(order["batch"], self._most)
 
@@ -272,6 +278,7 @@ class Worker:
     def _abandon(self) -> None:
         self._closed = True
         self._adapter.unwatch()
+        self._adapter.undamp()
         self._pulse.stop()
         self._agent.close()
 

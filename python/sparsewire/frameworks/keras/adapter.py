@@ -44,6 +44,7 @@ class KerasAdapter(Adapter):
         floats = {name for name, variable in self._named.items() if id(variable) in read and "float" in variable.dtype}
         self._shared = floats - starts.keys()
         self._weights = [tensor.kind == "weight" for tensor in self._exchanged]
+        self._damping: float | None = None
         self._carries: dict[int, Flat] = {}
         self._lookups = {id(layer.embeddings): layer for layer in layers_of(model) if _is_table(layer)}
         tables = self._lookups.keys() & trainable
@@ -83,6 +84,16 @@ class KerasAdapter(Adapter):
         own, view = self._read(i), self._views[i]
         self._write(i, own + (share * (view - own) if share else view))
         constraints.enforce(self._variables[i])
+
+    def damp(self, factor: float) -> None:
+        if factor != self._damping:
+            self._damping = factor
+            for optimizer in optimizers.held_by(self._model):
+                optimizers.damp(optimizer, factor)
+
+    def undamp(self) -> None:
+        if self._damping is not None:
+            self.damp(1.0)
 
     def on_accelerator(self) -> bool:
         return any("GPU" in str(getattr(variable.value, "device", "")).upper() for variable in self._variables)

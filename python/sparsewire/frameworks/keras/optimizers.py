@@ -6,6 +6,8 @@ from typing import Any
 
 import keras
 
+_DAMPING = "_sparsewire_damping"
+
 
 def held_by(model: Any) -> list[Any]:
     """A model with a step of its own, such as a GAN, may hold several."""
@@ -34,3 +36,15 @@ def advance_schedule(optimizer: Any, steps: int) -> None:
     optimizer = inner(optimizer)
     if steps > 0 and isinstance(schedule := optimizer._learning_rate, keras.optimizers.schedules.LearningRateSchedule):
         vars(optimizer)["_get_current_learning_rate"] = lambda: schedule(optimizer._iterations + steps)
+
+
+def damp(optimizer: Any, factor: float) -> None:
+    """Multiplies the rate of its updates. The first call must come before a training step is traced."""
+    own = vars(optimizer := inner(optimizer))  # past Keras's tracking, so that nothing of this is saved
+    if _DAMPING not in own:
+        own[_DAMPING] = damping = keras.Variable(1.0, trainable=False, autocast=False)
+        update = optimizer.update_step
+        own["update_step"] = lambda gradient, weight, rate: update(
+            gradient, weight, rate * keras.ops.cast(damping, "float32")
+        )
+    own[_DAMPING].assign(factor)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ...core.tensors import LARGEST, Adapter, Attributes, Flat, Kind, Start, Tensor, starts_of, whole
 from . import changed_attributes, extra_state
+from .damping import Damping
 from .devices import fetch, send
 from .touched_rows import GradientRows, rowwise_tables
 
@@ -65,6 +66,7 @@ class TorchAdapter(Adapter):
         self._shared = {name for name in floats if not getattr(self._owner(name)[0], "track_running_stats", False)}
         tables = set(map(id, rowwise_tables(module)))
         self.tables = ",".join(str(place) for place, p in enumerate(module.parameters()) if id(p) in tables)
+        self._damping: Damping | None = None
         self._versions = {tensor.name: self._find(tensor.name)._version for tensor in self._frozen}
 
     def _owner(self, name: str) -> tuple[torch.nn.Module, str]:
@@ -115,6 +117,15 @@ class TorchAdapter(Adapter):
         if narrow:
             tensor.copy_(exact)
             slot.carry = exact.sub_(tensor)
+
+    def damp(self, factor: float) -> None:
+        self._damping = self._damping or Damping(self._module)
+        self._damping.factor = factor
+
+    def undamp(self) -> None:
+        if self._damping:
+            self._damping.close()
+        self._damping = None
 
     def on_accelerator(self) -> bool:
         return any(slot.tensor.device.type != "cpu" for slot in self._slots)
