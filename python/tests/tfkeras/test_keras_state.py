@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 from keras import layers, ops
 
+from sparsewire.core.tensors import adapt
 from sparsewire.frameworks.base import Input
 from sparsewire.frameworks.keras import weights
 from sparsewire.frameworks.keras.framework import Keras
@@ -136,3 +137,44 @@ def test_a_table_that_has_grown_keeps_its_old_rows(name, tmp_path):
         assert model.layers[1].get_vocabulary()[1:] == list("abced")
     with pytest.raises(ValueError, match="init_from cannot be loaded into the model"):
         Keras.start_from(source, model, {})
+
+
+@pytest.mark.parametrize("rate", [1.0, keras.optimizers.schedules.PolynomialDecay(1.0, 10, 1.0)])
+def test_a_traced_step_is_damped_and_the_optimizer_keeps_its_rate(rate, tmp_path):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(rate), "mae")
+    adapter, row = adapt(model), np.ones((1, 1))
+    for factor in 1, 0.25:
+        adapter.damp(factor)
+        model.train_on_batch(row, -9 * row)
+    assert float(model.optimizer.learning_rate) == 1
+    adapter.undamp()
+    model.train_on_batch(row, -9 * row)
+    assert model.get_weights()[0].item() == -2.25
+    model.save(tmp_path / "model.keras")
+    assert len(keras.saving.load_model(tmp_path / "model.keras").optimizer.variables) == len(model.optimizer.variables)
+
+
+def test_the_workers_share_all_state_but_that_of_batch_normalization():
+    class Codebook(keras.layers.Layer):
+        def build(self, _):
+            self.codes = self.add_weight(shape=(2, 2), trainable=False)
+            self.count = self.add_weight(shape=(), initializer="zeros", dtype="int64", trainable=False)
+
+        def call(self, x):
+            return x
+
+    assert adapt(keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization(), Codebook()])).shared == "4"
+
+
+def test_weights_without_a_name_have_the_same_names_in_every_copy():
+    class Affine(keras.layers.Layer):
+        def build(self, _):
+            self.scale, self.shift = self.add_weight(shape=()), self.add_weight(shape=())
+
+        def call(self, x):
+            return self.scale * x + self.shift
+
+    for _ in range(6):
+        layout = adapt(keras.Sequential([keras.Input((2,)), Affine()])).layout
+        assert [tensor["name"] for tensor in layout] == ["0.variable", "1.variable_1"]

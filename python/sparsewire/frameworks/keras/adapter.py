@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...core.tables import TouchedRows, is_long
 from ...core.tensors import LARGEST, Adapter, Flat, Kind, Start, Tensor, starts_of, whole
 from . import constraints, optimizers
-from .internals import layers_of, refresh
+from .internals import layers_of, named_weights, refresh
 
 
 class KerasAdapter(Adapter):
@@ -25,7 +25,7 @@ class KerasAdapter(Adapter):
         trainable = {id(variable) for variable in model.trainable_weights}
         # What a trainable layer declares as not trainable is state, such as BatchNorm's. The rest was frozen.
         state = {id(v) for layer in layers_of(model) if layer.trainable for v in layer._non_trainable_variables}
-        self._named = {f"{place}.{variable.name}": variable for place, variable in enumerate(model.weights)}
+        self._named = named_weights(model)
         tensors, self._variables, starts = [], [], starts_of(model)
         for name, variable in self._named.items():
             kind: Kind = "weight" if id(variable) in trainable else "buffer" if id(variable) in state else "frozen"

@@ -13,7 +13,7 @@ import numpy as np
 from ..base import Moved, old_rows
 from . import building, constants, constraints, vocabularies, weights
 from .collate import table_name
-from .internals import intercepted, layers_of, refresh
+from .internals import intercepted, layers_of, named_weights, refresh
 
 _TRIAL_BUILDS = 3
 
@@ -91,8 +91,8 @@ def _read_checkpoint(model: Any, path: Path) -> None:
     import safetensors.numpy  # which executors need not have
 
     tensors = safetensors.numpy.load_file(path)
-    for place, variable in enumerate(model.weights):
-        if (name := f"{place}.{variable.name}") in tensors:
+    for name, variable in named_weights(model).items():
+        if name in tensors:
             variable.assign(tensors[name].astype(variable.dtype))
             constraints.enforce(variable)
         elif variable.trainable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,3 +39,11 @@ def intercepted(owner: Any, method: str, wrapper: Callable[..., Any]) -> Iterato
         del vars(owner)[method]
         if earlier is not None:
             vars(owner)[method] = earlier
+
+
+def named_weights(model: Any) -> dict[str, Any]:
+    """Keras numbers variables without a name across a process. Here they are numbered within the model."""
+    unnamed = {v.name for v in model.weights if re.fullmatch(r"variable(_\d+)?", v.name)}
+    in_order = sorted(unnamed, key=lambda name: (len(name), name))
+    names = {name: f"variable_{i}" if i else "variable" for i, name in enumerate(in_order)}
+    return {f"{place}.{names.get(v.name, v.name)}": v for place, v in enumerate(model.weights)}

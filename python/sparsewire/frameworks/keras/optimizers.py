@@ -42,7 +42,7 @@ def damp(optimizer: Any, factor: float) -> None:
     """Multiplies the rate of its updates. The first call must come before a training step is traced."""
     own = vars(optimizer := inner(optimizer))  # past Keras's tracking, so that nothing of this is saved
     if _DAMPING not in own:
-        own[_DAMPING] = damping = keras.Variable(1.0, trainable=False, autocast=False)
+        own[_DAMPING] = damping = keras.Variable(1.0, trainable=False, autocast=False, name="damping")
         update = optimizer.update_step
         own["update_step"] = lambda gradient, weight, rate: update(
             gradient, weight, rate * keras.ops.cast(damping, "float32")
