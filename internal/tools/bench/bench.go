@@ -138,7 +138,11 @@ func Measure(ctx context.Context, c Config, log io.Writer) (*Result, error) {
 		return result, err
 	}
 	defer stop()
-	if s.pool, err = startPool(ctx, s); err != nil {
+	size := 1
+	for _, m := range methods {
+		size = max(size, m.processes(c))
+	}
+	if s.pool, err = startPool(ctx, s, size); err != nil {
 		return result, err
 	}
 	defer s.pool.stop()

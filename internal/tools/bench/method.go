@@ -55,6 +55,14 @@ type method struct {
 	scaling    float64 // the learning rate is multiplied by the batch's growth to this power
 }
 
+// processes returns how many trainers it needs.
+func (m method) processes(c Config) int {
+	if m.name == solo || m.name == pooled {
+		return 1
+	}
+	return c.Workers
+}
+
 func defaultMethods(c Config) []string {
 	if len(c.Speeds) > 0 {
 		return []string{"follow:staleness=0,balance=off", "follow:staleness=0,balance=proportional", "follow:staleness=0,balance=minmax", "follow:balance=off", "follow", "whiten"}

@@ -38,15 +38,15 @@ type process struct {
 // divergedError is a run's result: its model went to NaN.
 type divergedError struct{ error }
 
-func startPool(ctx context.Context, s *session) (*pool, error) {
+func startPool(ctx context.Context, s *session, size int) (*pool, error) {
 	p := new(pool)
-	for range s.Workers {
+	for range size {
 		if err := p.start(ctx, s); err != nil {
 			p.stop()
 			return nil, err
 		}
 	}
-	err := p.each(s.Workers, func(rank int, worker *process) error {
+	err := p.each(size, func(rank int, worker *process) error {
 		return worker.load(s, rank)
 	})
 	if err != nil {

@@ -29,10 +29,7 @@ type runner struct {
 
 // run trains once, and also returns the number of weights.
 func (s *session) run(ctx context.Context, m method, rate float64, seed uint64) (Run, int, error) {
-	r := &runner{session: s, workers: s.Workers, record: Run{Method: m.text, Rate: rate, Seed: seed, Curve: make([]Point, s.Marks)}}
-	if m.name == solo || m.name == pooled {
-		r.workers = 1
-	}
+	r := &runner{session: s, workers: m.processes(s.Config), record: Run{Method: m.text, Rate: rate, Seed: seed, Curve: make([]Point, s.Marks)}}
 	r.pooled = m.name == pooled
 	if m.settings != nil {
 		r.kills = s.Kill
@@ -74,7 +71,7 @@ func (r *runner) prepare(ctx context.Context, m method) error {
 			return err
 		}
 	}
-	err := r.pool.each(r.Workers, func(rank int, worker *process) error {
+	err := r.pool.each(r.workers, func(rank int, worker *process) error {
 		answer, err := worker.ask(order, nil)
 		if rank == 0 {
 			r.layout, r.tables, r.shared, r.batch = answer.Layout, answer.Tables, answer.Shared, answer.BatchSize
@@ -180,8 +177,8 @@ func (r *runner) mark(ctx context.Context, mark int, peerBytes int64) error {
 }
 
 func (r *runner) evaluate() error {
-	return r.pool.each(r.Workers, func(rank int, worker *process) error {
-		for i := rank; i < r.Marks; i += r.Workers {
+	return r.pool.each(r.workers, func(rank int, worker *process) error {
+		for i := rank; i < r.Marks; i += r.workers {
 			answer, err := worker.ask(trainer.Order{Op: trainer.Evaluate, Mark: i + 1}, nil)
 			if err != nil {
 				return err
