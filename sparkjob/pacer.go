@@ -59,6 +59,7 @@ type Pacer struct {
 	course   Course
 	usual    int     // the period that the course calls for
 	eventual float64 // and the one that it will, once the run is no longer young
+	grows    bool    // whether the course counts
 
 	rate    float64 // in bits a second; 0 without a bandwidth
 	weights float64 // beside the tables
@@ -70,7 +71,10 @@ type Pacer struct {
 // NewPacer is for valid settings.
 func NewPacer(s Settings, l Layout) *Pacer {
 	rate, _ := ParseRate(s.Bandwidth)
-	return &Pacer{settings: s, pacing: s.Pacing(), usual: s.Pacing().Period, rate: rate, weights: float64(s.Ruled(l).Weights())}
+	weights := s.Ruled(l).Weights()
+	// A longer period touches more rows of a table, so there it saves little and costs accuracy.
+	grows := s.ExchangeRule().Rounds && 2*weights > l.Weights()
+	return &Pacer{settings: s, pacing: s.Pacing(), usual: s.Pacing().Period, grows: grows, rate: rate, weights: float64(weights)}
 }
 
 // Pacing returns the one to use now.
@@ -105,7 +109,7 @@ func (p *Pacer) turn() {
 	}
 	period := func(steps float64) float64 {
 		first, grown := float64(s.Pacing().Period), 0.0
-		if s.ExchangeRule().Rounds {
+		if p.grows {
 			grown = periodFor(steps, s.Workers)
 		}
 		if p.speed == 0 {

@@ -229,8 +229,10 @@ def test_a_small_table_learns_as_a_plain_loop_does(spark):
 )
 def test_the_work_decides_the_workers_and_the_period(spark, settings, workers, period):
     summary = estimator(**{"num_workers": None, "rule": "follow"} | settings).fit(frame(spark)).summary
-    each_epoch = -(-600 // 16 // workers) // period + 1
-    assert (len(summary.passes), summary.exchanges) == (workers, workers * (len(summary.history) * each_epoch + 1))
+    steps, epochs = -(-600 // 16 // workers), len(summary.history)
+    young = min(epochs, 8)  # these end with an exchange
+    exchanges = young * (steps // period + 1) + (epochs - young) * steps // period + 1
+    assert (len(summary.passes), summary.period, summary.exchanges) == (workers, period, workers * exchanges)
 
 
 def test_little_work_shortens_the_default_rules_period_too(spark):
