@@ -221,6 +221,18 @@ func TestWorkersEndTogetherAndEveryRowIsSeen(t *testing.T) {
 	}
 }
 
+func TestAPlanOfLessThanOnePassGoesToTheFastWorkers(t *testing.T) {
+	const planned = 100_000
+	c := newCluster(sparkjob.BalanceAuto, 1, 2, 4, 8)
+	for rank := range c.speeds {
+		c.Observe(rank, sparkjob.Report{Planned: planned, Rows: 10 * planned}, 0)
+	}
+	c.run(30)
+	if total := c.Quota(0) + c.Quota(1) + c.Quota(2) + c.Quota(3); total != 4*planned || c.Quota(3) < 8*c.Quota(0) {
+		t.Errorf("%d samples in all, as %+v", total, c.Speeds(false))
+	}
+}
+
 func TestNoReportOrMembershipYieldsAnInvalidBatch(t *testing.T) {
 	timings := []float64{0, -1, math.NaN(), math.Inf(1), 1e-300, 1e-7, 1e5, 1e300, 0.01, 0.02, 0.1, 0.5}
 	for seed := range uint64(300) {

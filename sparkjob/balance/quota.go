@@ -14,8 +14,14 @@ const (
 
 func (w *worker) left() int64 { return max(0, w.quota-w.done) }
 
-// unseen returns the rows that are left of a worker's first pass.
-func (w *worker) unseen() int64 { return min(w.left(), max(0, w.rows-w.done)) }
+// unseen returns the rows that a worker must still see: the rest of its first pass. A plan
+// of less than one pass takes only a sample of the rows, and then any rank's will do.
+func (w *worker) unseen() int64 {
+	if w.planned < w.rows {
+		return 0
+	}
+	return min(w.left(), max(0, w.rows-w.done))
+}
 
 // shareSamples divides what is left of the team's quotas so that its workers end together.
 func (b *Balancer) shareSamples(team []*worker, steps []Cost, band float64) {

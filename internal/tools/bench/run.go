@@ -3,6 +3,8 @@ package bench
 import (
 	"context"
 	"errors"
+	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
@@ -94,6 +96,8 @@ func (r *runner) prepare(ctx context.Context, m method) error {
 // train is the timed part: connecting, the steps and the last exchange.
 func (r *runner) train(ctx context.Context, m method) error {
 	order := trainer.Order{Op: trainer.Train, Method: m.name, Steps: r.Steps, Marks: r.Marks, Scaling: m.scaling, Outer: m.outer}
+	r.runs++
+	order.Store = filepath.Join(r.dir, fmt.Sprint("store-", r.runs))
 	if r.job != nil {
 		order.Ticket = new(r.job.Ticket())
 	}

@@ -51,11 +51,9 @@ class Trainer:
         self._dir = Path(order["dir"])
         self._workload = workloads.load(order["workload"], order["data"])
         self._batch_size: int = order["batch_size"] or self._workload.batch_size
-        self._runs = 0
         return {}
 
     def prepare(self, order: Order) -> dict[str, Any]:
-        self._runs += 1
         torch.manual_seed(order["seed"])
         self._module = self._workload.model_fn()
         if order["method"].endswith("-muon"):
@@ -112,8 +110,7 @@ class Trainer:
                 worker = Worker(ticket, module, self._rank, attempt=self._attempt, wait_for=wait_for)
                 stack.enter_context(worker)
             elif order["method"] not in ("solo", "pooled"):
-                store = self._dir / f"store-{self._runs}"
-                stack.enter_context(peers.group(order["method"], store, self._rank, self._workers))
+                stack.enter_context(peers.group(order["method"], Path(order["store"]), self._rank, self._workers))
                 if order["outer"]:
                     self._read_mark(0)  # the same start for all, without the bytes of a broadcast
                     buffers = [tensor["name"] for tensor in self._adapter.layout if tensor["kind"] == "buffer"]

@@ -114,7 +114,7 @@ class Worker:
     def plan(self, samples: int, rows: int = 0) -> None:
         """Says that this rank means to train on so many `samples` in all, drawn from so many `rows`.
 
-        The job may move samples between ranks, but leaves each enough for one pass over its rows.
+        The job may move samples between ranks, but leaves each one pass over its rows, if it planned as much.
         """
         samples, rows = operator.index(samples), operator.index(rows)
         if not 0 <= min(samples, rows) <= max(samples, rows) <= 1 << 40:

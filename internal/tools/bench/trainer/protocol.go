@@ -58,6 +58,8 @@ type Order struct {
 	// Scaling multiplies the learning rate by the batch's growth to this power.
 	Scaling float64 `json:"scaling"`
 	Outer   *Outer  `json:"outer"`
+	// Store is the file at which the trainers of PyTorch's own methods meet. It is new for each run.
+	Store string `json:"store"`
 	// Doomed, if above 0, makes the trainer answer at the step with which it has done that share of its
 	// quota, before that step's exchange. It then stays in the job and waits to be killed.
 	Doomed float64 `json:"doomed"`
