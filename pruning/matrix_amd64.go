@@ -4,14 +4,21 @@ package pruning
 
 import "golang.org/x/sys/cpu"
 
-var hasFMA = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+var (
+	hasFMA    = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+	hasAVX512 = cpu.X86.HasAVX512F
+)
 
 func multiply(c, a, b, d []float32, rows, depth int, alpha, beta float32) {
 	if !hasFMA {
 		multiplyPortable(c, a, b, d, rows, depth, alpha, beta)
 		return
 	}
-	for r := 0; r < rows; {
+	r := 0
+	for ; hasAVX512 && r+panel <= rows; r += panel {
+		multiply16AVX512(&c[r*rowStride], &a[r], &b[0], &d[r*rowStride], depth, alpha, beta)
+	}
+	for r < rows {
 		at := r * rowStride
 		switch rows - r {
 		case 2:

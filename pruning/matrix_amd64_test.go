@@ -4,15 +4,15 @@ package pruning
 
 import "testing"
 
-// eachKernel runs a test with the vector kernels and with the portable ones.
+// eachKernel runs a test with each kind of kernel that this processor has.
 func eachKernel(t *testing.T, test func(*testing.T)) {
-	t.Run("vector", func(t *testing.T) {
-		if !hasFMA {
-			t.Skip("this processor lacks AVX2 or FMA")
-		}
-		test(t)
-	})
-	defer func(had bool) { hasFMA = had }(hasFMA)
+	defer func(fma, avx512 bool) { hasFMA, hasAVX512 = fma, avx512 }(hasFMA, hasAVX512)
+	if hasAVX512 {
+		t.Run("AVX-512", test)
+	}
+	if hasAVX512 = false; hasFMA {
+		t.Run("AVX2", test)
+	}
 	hasFMA = false
 	t.Run("portable", test)
 }

@@ -4,4 +4,4 @@ package pruning
 
 import "testing"
 
-func eachKernel(t *testing.T, test func(*testing.T)) { t.Run("portable", test) }
+func eachKernel(t *testing.T, test func(*testing.T)) { test(t) }

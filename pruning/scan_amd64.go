@@ -4,7 +4,7 @@ package pruning
 
 import "golang.org/x/sys/cpu"
 
-//go:generate go run -C ../internal/dev/asmgen . -pkg pruning -out ../../../pruning/avx2_amd64.s -stubs ../../../pruning/avx2_amd64.go
+//go:generate go run -C ../internal/dev/asmgen . -pkg pruning -out ../../../pruning/kernels_amd64.s -stubs ../../../pruning/kernels_amd64.go
 
 // avx2Width is how many values scanAVX2 takes at a time.
 const avx2Width = 16

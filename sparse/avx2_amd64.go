@@ -9,6 +9,11 @@ package sparse
 //go:noescape
 func sumMagnitudesAVX2(sums *[8]float32, values []float32)
 
+// largestMagnitudeAVX2 finds that of each lane, in a multiple of 8 values.
+//
+//go:noescape
+func largestMagnitudeAVX2(lanes *[8]float32, values []float32)
+
 // takeSignsAVX2 is takeSignsPortable for a multiple of 8 values.
 //
 //go:noescape

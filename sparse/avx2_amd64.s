@@ -31,6 +31,31 @@ done:
 	VZEROUPPER
 	RET
 
+// func largestMagnitudeAVX2(lanes *[8]float32, values []float32)
+// Requires: AVX, AVX2
+TEXT ·largestMagnitudeAVX2(SB), NOSPLIT, $0-32
+	MOVQ         values_base+8(FP), AX
+	MOVL         $0x7fffffff, CX
+	VMOVD        CX, X0
+	VPBROADCASTD X0, Y0
+	VXORPS       Y1, Y1, Y1
+	MOVQ         values_len+16(FP), CX
+	XORQ         DX, DX
+
+loop:
+	CMPQ    DX, CX
+	JAE     done
+	VPAND   (AX)(DX*4), Y0, Y2
+	VPMAXUD Y2, Y1, Y1
+	ADDQ    $0x08, DX
+	JMP     loop
+
+done:
+	MOVQ    lanes+0(FP), AX
+	VMOVDQU Y1, (AX)
+	VZEROUPPER
+	RET
+
 // func takeSignsAVX2(signs []byte, values []float32, magnitude float32)
 // Requires: AVX, AVX2, SSE
 TEXT ·takeSignsAVX2(SB), NOSPLIT, $0-52

@@ -43,3 +43,12 @@ func mark(marks []byte, values []float32, threshold, outer float32) float64 {
 	}
 	return sum
 }
+
+func largestMagnitude(values []float32) uint32 {
+	var lanes [8]float32
+	n := vectorized(len(values))
+	if n > 0 {
+		largestMagnitudeAVX2(&lanes, values[:n])
+	}
+	return max(largestMagnitudePortable(lanes[:]), largestMagnitudePortable(values[n:]))
+}

@@ -11,3 +11,5 @@ func takeSigns(signs []byte, values []float32, magnitude float32) {
 func mark(marks []byte, values []float32, threshold, outer float32) float64 {
 	return markPortable(marks, values, threshold, outer)
 }
+
+func largestMagnitude(values []float32) uint32 { return largestMagnitudePortable(values) }

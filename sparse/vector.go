@@ -67,7 +67,7 @@ func (v *Vector) AddTo(dst []float32, scale float32) {
 // Finite reports whether every value is a number within [MaxMagnitude].
 func Finite(values []float32) bool { return largestMagnitude(values) <= Magnitude(MaxMagnitude) }
 
-func largestMagnitude(values []float32) (largest uint32) {
+func largestMagnitudePortable(values []float32) (largest uint32) {
 	for _, x := range values {
 		largest = max(largest, Magnitude(x))
 	}

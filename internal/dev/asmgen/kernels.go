@@ -115,3 +115,15 @@ func mark() {
 	build.VMOVUPS(sums, operand.Mem{Base: build.Load(build.Param("sums"), build.GP64())})
 	ret()
 }
+
+func largestMagnitude() {
+	function("largestMagnitudeAVX2", "func(lanes *[8]float32, values []float32)", "finds that of each lane, in a multiple of 8 values.")
+	values, magnitude, largest := base("values"), constant(signBit-1), zeros(1)[0]
+	loop("values", lanes, func(i reg.Register) {
+		v := build.YMM()
+		build.VPAND(float(values, i, 0), magnitude, v)
+		build.VPMAXUD(v, largest, largest)
+	})
+	build.VMOVDQU(largest, operand.Mem{Base: pointer("lanes")})
+	ret()
+}

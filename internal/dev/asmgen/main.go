@@ -1,4 +1,4 @@
-// Asmgen writes the AVX2 kernels of the package that -pkg names. Run it with go generate.
+// Asmgen writes the AVX2 and AVX-512 kernels of the package that -pkg names. Run it with go generate.
 package main
 
 import (
@@ -20,8 +20,10 @@ func main() {
 	if flag.Lookup("pkg").Value.String() == "pruning" {
 		scan()
 		matrixKernels()
+		narrowKernels()
 	} else {
 		sumMagnitudes()
+		largestMagnitude()
 		takeSigns()
 		mark()
 	}

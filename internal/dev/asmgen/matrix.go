@@ -15,12 +15,13 @@ const (
 	negligible = 0x1p-40
 )
 
-const lessThan = 0x11 // the predicate of VCMPPS and VCMPPD
+const lessThan, notLessThan = 0x11, 0x15 // predicates of VCMPPS and VCMPPD
 
 func matrixKernels() {
 	for _, height := range []int{2, 4, 6} {
 		multiply(height)
 	}
+	multiplyWide()
 	transpose()
 	sumSquares()
 	scale()
@@ -91,6 +92,47 @@ func multiply(height int) {
 		build.VCMPPS(operand.U8(lessThan), floor, v, v)
 		build.VANDNPS(sum, v, v)
 		build.VMOVUPS(v, element(c, i/2, i%2*lanes))
+	}
+	ret()
+}
+
+// multiplyWide holds a row of the product in one of AVX-512's registers. Its factors are broadcast as they are loaded.
+func multiplyWide() {
+	function("multiply16AVX512", "func(c, a, b, d *float32, depth int, alpha, beta float32)",
+		"is multiplyPortable for 16 rows and 16 columns. depth is at least 1.")
+	a, b, depth := pointer("a"), pointer("b"), build.Load(build.Param("depth"), build.GP64())
+	sums := make([]reg.VecVirtual, 2*lanes)
+	for i := range sums {
+		sums[i] = build.ZMM()
+		build.VPXORD(sums[i], sums[i], sums[i])
+	}
+	build.Label("loop")
+	right := build.ZMM()
+	build.VMOVUPS(element(b, 0, 0), right)
+	for row, sum := range sums {
+		build.VFMADD231PS_BCST(element(a, 0, row), right, sum)
+	}
+	build.ADDQ(operand.U32(4*rowStride), a)
+	build.ADDQ(operand.U32(4*rowStride), b)
+	build.DECQ(depth)
+	build.JNZ(operand.LabelRef("loop"))
+
+	c, d := pointer("c"), pointer("d")
+	alpha, beta, magnitude, floor, bits := build.ZMM(), build.ZMM(), build.ZMM(), build.ZMM(), build.GP32()
+	build.VBROADCASTSS(argument("alpha"), alpha)
+	build.VBROADCASTSS(argument("beta"), beta)
+	build.MOVL(operand.U32(signBit-1), bits)
+	build.VPBROADCASTD(bits, magnitude)
+	build.MOVL(operand.U32(math.Float32bits(negligible)), bits)
+	build.VPBROADCASTD(bits, floor)
+	for row, sum := range sums {
+		v, kept := build.ZMM(), build.K()
+		build.VMULPS(alpha, sum, sum)
+		build.VFMADD231PS(element(d, row, 0), beta, sum)
+		build.VPANDD(magnitude, sum, v)
+		build.VCMPPS(operand.U8(notLessThan), floor, v, kept)
+		build.VMOVAPS_Z(sum, kept, v)
+		build.VMOVUPS(v, element(c, row, 0))
 	}
 	ret()
 }
