@@ -24,7 +24,8 @@ type Center struct {
 	initial string
 
 	locks []sync.Mutex // guard c and the parts, block by block
-	c     [][]float32
+	// c is the same memory as p under a rule that Copies, and for the dense weights under one with Rounds.
+	c [][]float32
 
 	publishing   sync.Mutex  // guards what follows; taken before any block's lock
 	p            [][]float32 // written under the block's lock too, so either lock allows reading
@@ -44,8 +45,11 @@ func NewCenter(rule Rule, blocks []Block, values []float32) (*Center, error) {
 	if err := checkFinite(c.c); err != nil {
 		return nil, err
 	}
-	if c.p, c.initial = c.c, digest(c.c); !rule.Copies {
-		c.p = clone(c.c)
+	c.p, c.initial = slices.Clone(c.c), digest(c.c)
+	for id := range blocks {
+		if _, dense := slices.BinarySearch(c.kinds.dense, id); !rule.Copies && (!rule.Rounds || !dense) {
+			c.p[id] = slices.Clone(c.c[id])
+		}
 	}
 	c.parts.byBlock = make([]centerPart, len(blocks))
 	addPart(&c.parts, c, c.kinds.dense, rule.centerDense)
@@ -89,11 +93,17 @@ func (c *Center) Size() float64 {
 	var squares, n float64
 	weights := c.kinds.weights()
 	stride, next := countValues(c.blocks, weights)/sizeSamples|1, 0
+	var block []float32
 	for _, id := range weights {
 		b := c.blocks[id]
 		c.locks[id].Lock()
+		values := c.c[id]
+		if next < b.Len && b.Width == 0 && c.rule.Rounds {
+			block = c.parts.byBlock[id].read(block[:0], id)
+			values = block
+		}
 		for ; next < b.Len; next += stride {
-			squares, n = squares+float64(c.c[id][next])*float64(c.c[id][next]), n+1
+			squares, n = squares+float64(values[next])*float64(values[next]), n+1
 		}
 		c.locks[id].Unlock()
 		next -= b.Len

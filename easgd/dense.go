@@ -17,10 +17,14 @@ func newDenseWorker(r *Replica, ids []int, sent func(id int, q *sparse.Vector)) 
 	return denseWorker{differ: newDiffer(r.blocks, ids, r.x, r.r, make([]sync.Mutex, len(r.blocks)), true, sent), follows: r.rule.Follows}
 }
 
+func (w *denseWorker) inFragments() bool { return w.blocks[w.ids[0]].Fragment > 0 }
+
 // skip leaves a correction of zero.
 func (w *denseWorker) skip(u Update) (Update, error) {
 	for _, id := range w.ids {
-		clear(w.x[id])
+		if !w.inFragments() {
+			clear(w.x[id])
+		}
 	}
 	return u, nil
 }
@@ -29,7 +33,7 @@ func (w *denseWorker) receive(id int, body []byte, snapshot bool) error {
 	if err := replay(&w.v, w.r[id], body, snapshot); err != nil {
 		return err
 	}
-	if w.follows {
+	if w.follows && !w.inFragments() {
 		w.v.AddTo(w.x[id], 1)
 	}
 	return nil

@@ -46,16 +46,28 @@ func newDiffer(blocks []Block, ids []int, x, r [][]float32, locks []sync.Mutex, 
 	return d
 }
 
-// encode returns the weights' update, which is valid until the next call.
+// encode returns the weights' update, which is valid until the next call. It is for blocks without fragments.
 func (d *differ) encode(c compression) (Update, error) {
-	d.sampler.Reset(d.weights, c.density)
-	for _, id := range d.ids {
-		d.locks[id].Lock()
-		d.sampler.Add(d.x[id], d.r[id])
-		d.locks[id].Unlock()
+	d.encodeFragment(0, c)
+	return d.collect()
+}
+
+// encodeFragment prunes a fragment on a threshold of its own.
+func (d *differ) encodeFragment(fragment int, c compression) {
+	stripes, weights := d.stripesIn(fragment), 0
+	for _, s := range stripes {
+		weights += countValues(d.blocks, s.ids)
+	}
+	d.sampler.Reset(weights, c.density)
+	for _, s := range stripes {
+		for _, id := range s.ids {
+			d.locks[id].Lock()
+			d.sampler.Add(d.x[id], d.r[id])
+			d.locks[id].Unlock()
+		}
 	}
 	d.threshold, d.compression = d.sampler.Threshold(), c
-	return d.gather(d.pruned)
+	d.fillAll(stripes, d.pruned)
 }
 
 func (d *differ) appendPruned(run []byte, id int, ws *workspace) (_ []byte, err error) {

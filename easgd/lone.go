@@ -10,7 +10,7 @@ import "github.com/sparsewire/sparsewire/sparse"
 //
 // Where the copy must be exact, the worker sends the values in which x differs from r; see [PushOptions].
 var Lone = Rule{
-	Follows: true, Rowwise: true, Copies: true,
+	Follows: true, Rowwise: true, Fragmented: true, Copies: true,
 	workerDense: func(r *Replica, ids []int) workerPart {
 		return &loneWorker{newDenseWorker(r, ids, func(id int, q *sparse.Vector) { q.AddTo(r.r[id], 1) })}
 	},
@@ -26,24 +26,33 @@ func (r *Replica) Unpruned(density float64) bool {
 
 type loneWorker struct{ denseWorker }
 
-func (w *loneWorker) push(u Update, o PushOptions) (q Update, err error) {
-	switch {
-	case o.Skip:
-		return w.skip(u)
-	case o.Values:
-		q, err = w.gather(func(run []byte, id int, ws *workspace) ([]byte, error) {
-			ws.v.Reset()
-			takeValues(&ws.v, w.x[id], w.r[id], 0, w.blocks[id].Len)
-			clear(w.x[id])
-			return ws.encoder.Append(run, id, w.blocks[id].Len, &ws.v, sparse.Exact)
-		})
-	default:
-		q, err = w.encode(compressionAt(o.Density, w.weights))
+func (w *loneWorker) take(fragment int, o PushOptions) {
+	if !o.Values {
+		w.encodeFragment(fragment, compressionAt(o.Density, w.weights))
+		return
 	}
+	w.fillAll(w.stripesIn(fragment), func(run []byte, id int, ws *workspace) ([]byte, error) {
+		ws.v.Reset()
+		takeValues(&ws.v, w.x[id], w.r[id], 0, w.blocks[id].Len)
+		clear(w.x[id])
+		return ws.encoder.Append(run, id, w.blocks[id].Len, &ws.v, sparse.Exact)
+	})
+}
+
+func (w *loneWorker) push(u Update, o PushOptions) (Update, error) {
+	if o.Skip {
+		return w.skip(u)
+	}
+	if !w.inFragments() {
+		w.take(0, o)
+	}
+	q, err := w.collect()
 	return append(u, q...), err
 }
 
-func (*loneWorker) release(bool) {}
+func (*loneWorker) owes() bool        { return false }
+func (*loneWorker) give(int, float32) {}
+func (*loneWorker) release(bool)      {}
 
 type loneTables struct{ *workerTables }
 

@@ -3,6 +3,7 @@ package easgd
 import (
 	"runtime"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -26,6 +27,7 @@ type parallel struct {
 	tasks        int
 	taken        atomic.Int32
 	running      sync.WaitGroup
+	filling      []stripe
 	appendBlock  appender
 	encodeStripe func(i int, ws *workspace) // made once, so that a push allocates nothing
 }
@@ -39,6 +41,8 @@ type workspace struct {
 	sampler  pruning.Sampler
 	whitener pruning.Whitener
 	v, layer sparse.Vector
+	bands    []float32
+	run      []byte
 }
 
 // values returns room for n, with any contents.
@@ -54,23 +58,32 @@ type stripe struct {
 	err error
 }
 
+// stripesOf keeps fragments apart, and begins a stripe with a band unless that fits the one before.
 func stripesOf(blocks []Block, ids []int) []stripe {
 	var stripes []stripe
-	size := stripeLen
+	size, fragment := stripeLen, 0
 	for _, id := range ids {
-		cost := max(blocks[id].Len, 64) // a block's header weighs something too
-		if size += cost; size > stripeLen {
-			stripes, size = append(stripes, stripe{}), cost
+		b := blocks[id]
+		cost := max(b.Len, 64) // a block's header weighs something too
+		if size+max(cost, b.Rows*b.Columns) > stripeLen || b.Fragment != fragment {
+			stripes, size, fragment = append(stripes, stripe{}), 0, b.Fragment
 		}
 		last := &stripes[len(stripes)-1]
-		last.ids = append(last.ids, id)
+		last.ids, size = append(last.ids, id), size+cost
 	}
 	return stripes
 }
 
+func (c *parallel) stripesIn(fragment int) []stripe {
+	from := func(fragment int) int {
+		return sort.Search(len(c.stripes), func(i int) bool { return c.blocks[c.stripes[i].ids[0]].Fragment >= fragment })
+	}
+	return c.stripes[from(fragment):from(fragment+1)]
+}
+
 func newParallel(blocks []Block, ids []int) *parallel {
 	c := &parallel{blocks: blocks, ids: ids, stripes: stripesOf(blocks, ids)}
-	c.encodeStripe = func(i int, ws *workspace) { c.stripes[i].err = c.fill(&c.stripes[i], ws) }
+	c.encodeStripe = func(i int, ws *workspace) { c.filling[i].fill(c.appendBlock, ws) }
 	for range max(1, min(runtime.GOMAXPROCS(0), len(c.stripes))) {
 		var own workspace
 		c.cores = append(c.cores, func() {
@@ -97,8 +110,17 @@ func (c *parallel) run(n int, task func(i int, ws *workspace)) {
 
 // gather returns the update that f makes of the weights. It is valid until the next call.
 func (c *parallel) gather(f appender) (Update, error) {
-	c.appendBlock = f
-	c.run(len(c.stripes), c.encodeStripe)
+	c.fillAll(c.stripes, f)
+	return c.collect()
+}
+
+func (c *parallel) fillAll(stripes []stripe, f appender) {
+	c.filling, c.appendBlock = stripes, f
+	c.run(len(stripes), c.encodeStripe)
+}
+
+// collect returns what the stripes were last filled with.
+func (c *parallel) collect() (Update, error) {
 	c.update = c.update[:0]
 	for _, s := range c.stripes {
 		if s.err != nil {
@@ -111,16 +133,16 @@ func (c *parallel) gather(f appender) (Update, error) {
 	return c.update, nil
 }
 
-func (c *parallel) fill(s *stripe, ws *workspace) (err error) {
-	s.run = s.run[:0]
-	room := cap(s.run)
+func (s *stripe) fill(f appender, ws *workspace) {
+	ws.run = ws.run[:0]
 	for _, id := range s.ids {
-		if s.run, err = c.appendBlock(s.run, id, ws); err != nil {
-			return &BlockError{id, err}
+		if ws.run, s.err = f(ws.run, id, ws); s.err != nil {
+			s.err = &BlockError{id, s.err}
+			return
 		}
 	}
-	if cap(s.run) != room { // sampling makes sizes vary by some percent
-		s.run = slices.Grow(s.run, len(s.run)/4)
+	if len(ws.run) > cap(s.run) { // sampling makes sizes vary by some percent
+		s.run = make([]byte, 0, len(ws.run)+min(len(ws.run)/4, 16<<10))
 	}
-	return nil
+	s.run = append(s.run[:0], ws.run...)
 }

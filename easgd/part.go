@@ -17,6 +17,16 @@ type workerPart interface {
 	release(inCenter bool)
 }
 
+// fragmentedPart is a workerPart of dense weights that need not all be staged at once. Its push then touches none of them.
+type fragmentedPart interface {
+	// take reads one fragment's weights from x, for the push that follows. That reports any error.
+	take(fragment int, o PushOptions)
+	// owes reports whether any correction waits for give.
+	owes() bool
+	// give writes one fragment's correction to x. With a share, it writes a target as [Replica.Target] does.
+	give(fragment int, share float32)
+}
+
 // centerPart is a server's end of such blocks. All but publish are called under the block's lock.
 type centerPart interface {
 	// decode reads one block of a push into v, and needs no lock.

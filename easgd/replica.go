@@ -8,6 +8,10 @@ import "slices"
 // copy x: the worker writes its weights there, and Push turns them into the
 // correction that the worker owes them, to which Receive and Release add. Training goes on
 // meanwhile, and the worker adds the correction when it suits.
+//
+// Blocks that have a Fragment share their place in x with other fragments', and none of those methods touches it. The
+// worker stages each fragment in turn instead: for [Replica.Prime] at first, and in each exchange for [Replica.Take]
+// before Push, and for [Replica.Give] after Release.
 type Replica struct {
 	rule   Rule
 	blocks []Block
@@ -15,6 +19,8 @@ type Replica struct {
 	parts  parts[workerPart]
 	x, r   [][]float32
 	update Update
+	// fragmented is the part of the dense weights, if they have fragments.
+	fragmented fragmentedPart
 	// due has, for each unpublished push, the first version that takes it into account, or 0 until Release.
 	due []uint64
 
@@ -26,13 +32,47 @@ type Replica struct {
 // NewReplica starts from the weights now in x, which has one slice a block and
 // is the staging copy from then on.
 func NewReplica(rule Rule, blocks []Block, x [][]float32) *Replica {
-	r := &Replica{rule: rule, blocks: blocks, kinds: partition(blocks), x: x, r: clone(x)}
+	r := &Replica{rule: rule, blocks: blocks, kinds: partition(blocks), x: x, r: perWeight[float32](blocks, nil)}
+	for id, b := range blocks {
+		if b.Fragment == 0 {
+			copy(r.r[id], x[id])
+		}
+	}
 	r.parts.byBlock = make([]workerPart, len(blocks))
 	addPart(&r.parts, r, r.kinds.dense, rule.workerDense)
 	addPart(&r.parts, r, r.kinds.tables, rule.workerTables)
 	addPart(&r.parts, r, r.kinds.buffers, newWorkerBuffers)
 	addPart(&r.parts, r, r.kinds.shared, newWorkerShared)
+	if dense := r.kinds.dense; len(dense) > 0 && blocks[dense[0]].Fragment > 0 {
+		r.fragmented = r.parts.byBlock[dense[0]].(fragmentedPart)
+	}
 	return r
+}
+
+// Prime starts a fragment from the weights now in x.
+func (r *Replica) Prime(fragment int) {
+	for id, b := range r.blocks {
+		if b.Fragment == fragment {
+			copy(r.r[id], r.x[id])
+		}
+	}
+}
+
+// Take reads a fragment's weights from x. Every fragment must be taken before a Push that is no Skip, with its options.
+func (r *Replica) Take(fragment int, o PushOptions) {
+	if r.fragmented != nil {
+		r.fragmented.take(fragment, o)
+	}
+}
+
+// Owes reports whether the fragments have a correction. All must then be given before the next is taken.
+func (r *Replica) Owes() bool { return r.fragmented != nil && r.fragmented.owes() }
+
+// Give writes a fragment's correction to x or, with a share above 0, its [Replica.Target].
+func (r *Replica) Give(fragment int, share float32) {
+	if r.fragmented != nil {
+		r.fragmented.give(fragment, share)
+	}
 }
 
 // Digest identifies the replica's values; compare [Center.InitialDigest].
@@ -122,12 +162,17 @@ func (r *Replica) releaseOldest(inCenter bool) {
 // learnt since its Push. That push must have been under a rule with Rounds, and must have been released.
 // The rows of tables keep their plain correction.
 func (r *Replica) Target(share float32) {
-	beyond := 1/share - 1
 	for _, id := range r.kinds.dense {
-		x := r.x[id]
-		for i, p := range r.r[id][:len(x)] {
-			x[i] = p + beyond*x[i]
+		if r.fragmented == nil {
+			toTarget(r.x[id], r.r[id], share)
 		}
+	}
+}
+
+func toTarget(x, replica []float32, share float32) {
+	beyond := 1/share - 1
+	for i, p := range replica[:len(x)] {
+		x[i] = p + beyond*x[i]
 	}
 }
 
@@ -159,9 +204,11 @@ func (r *Replica) Snapshot(buffers bool) (Update, error) {
 	return appendWhole(nil, r.blocks, ids, func(id int) []float32 { return r.r[id] })
 }
 
-// Stage overwrites x with the replica's values.
-func (r *Replica) Stage() {
-	for id, x := range r.x {
-		copy(x, r.r[id])
+// Stage overwrites x with the replica's values of a fragment or, given 0, of the blocks that have none.
+func (r *Replica) Stage(fragment int) {
+	for id, b := range r.blocks {
+		if b.Fragment == fragment {
+			copy(r.x[id], r.r[id])
+		}
 	}
 }

@@ -58,3 +58,10 @@ func gap(x, y []float32) float64 {
 	}
 	return math.Sqrt(sum)
 }
+
+func squaredNorm(values []float32) (sum float64) {
+	for _, x := range values {
+		sum += float64(x) * float64(x)
+	}
+	return sum
+}

@@ -34,6 +34,8 @@ type Rule struct {
 	Banded bool
 	// Rowwise says that it can exchange tables row by row.
 	Rowwise bool
+	// Fragmented says that a worker can stage its dense weights one fragment at a time; see [Block].
+	Fragmented bool
 	// Copies says that the centre is a copy of one worker's weights. Nothing is published or corrected.
 	Copies bool
 

@@ -1,9 +1,6 @@
 package easgd
 
-import (
-	"github.com/sparsewire/sparsewire/pruning"
-	"github.com/sparsewire/sparsewire/sparse"
-)
+import "github.com/sparsewire/sparsewire/pruning"
 
 // maxTileSide bounds the longer side of a tile.
 const maxTileSide = 2048
@@ -41,38 +38,23 @@ func evenly(n, most int) []int {
 	return parts
 }
 
-// tile is a rectangle of a band, which is whitened as one. A vector's block is a tile of one row.
-type tile struct {
-	block         int // the band's first
-	stride        int // the band's columns
-	left          int
-	rows, columns int
-}
-
-func tilesOf(blocks []Block, ids []int) (tiles []tile) {
-	for _, id := range ids {
-		switch b := blocks[id]; {
-		case b.Columns == 0:
-			tiles = append(tiles, tile{id, b.Len, 0, 1, b.Len})
-		case b.Rows > 0:
-			left := 0
-			for _, columns := range evenly(b.Columns, maxTileSide) {
-				tiles, left = append(tiles, tile{id, b.Columns, left, b.Rows, columns}), left+columns
-			}
-		}
+// whitenBand evens out a band's moves in place, in tiles that are side by side.
+func (ws *workspace) whitenBand(band []float32, rows, columns int) {
+	if columns <= maxTileSide {
+		ws.whitener.Whiten(band, rows, columns)
+		return
 	}
-	return tiles
-}
-
-// each pairs the parts of dense, which holds the tile row by row, with where they lie in the blocks.
-func (t tile) each(dense []float32, f func(part []float32, id, from int)) {
-	for row := range t.rows {
-		at := row*t.stride + t.left
-		for rest := dense[row*t.columns:][:t.columns]; len(rest) > 0; {
-			from := at % sparse.MaxBlockLen
-			n := min(len(rest), sparse.MaxBlockLen-from)
-			f(rest[:n], t.block+at/sparse.MaxBlockLen, from)
-			rest, at = rest[n:], at+n
+	tiles := (columns + maxTileSide - 1) / maxTileSide
+	for i := range tiles {
+		left := columns * i / tiles
+		width := columns*(i+1)/tiles - left
+		tile := ws.values(rows * width)
+		for row := range rows {
+			copy(tile[row*width:][:width], band[row*columns+left:])
+		}
+		ws.whitener.Whiten(tile, rows, width)
+		for row := range rows {
+			copy(band[row*columns+left:], tile[row*width:][:width])
 		}
 	}
 }

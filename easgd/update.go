@@ -24,6 +24,9 @@ type Block struct {
 	// Width is set if the block is whole rows of a table, which are exchanged one by one. Only a
 	// rule that is Rowwise can have such blocks.
 	Width int
+	// Fragment is set on a worker, from 1 up, if the block is staged only along with the others of that number. It
+	// does not fall from one dense block to the next. Only a rule that is Fragmented can have such blocks.
+	Fragment int
 }
 
 // Update is a push, a publication or a snapshot: runs of encoded blocks. A run is
@@ -85,14 +88,6 @@ func split(values []float32, blocks []Block) [][]float32 {
 	return parts
 }
 
-func clone(parts [][]float32) [][]float32 {
-	out := make([][]float32, len(parts))
-	for i, part := range parts {
-		out[i] = append([]float32(nil), part...)
-	}
-	return out
-}
-
 func countValues(blocks []Block, ids []int) (n int) {
 	for _, id := range ids {
 		n += blocks[id].Len
@@ -103,13 +98,12 @@ func countValues(blocks []Block, ids []int) (n int) {
 // digest is the SHA-256 of the values as little-endian float32, in hexadecimal.
 func digest(parts [][]float32) string {
 	hash := sha256.New()
-	var buf []byte
+	buf := make([]byte, 4*sparse.MaxBlockLen)
 	for _, part := range parts {
-		buf = buf[:0]
-		for _, x := range part {
-			buf = binary.LittleEndian.AppendUint32(buf, math.Float32bits(x))
+		for i, x := range part {
+			binary.LittleEndian.PutUint32(buf[4*i:], math.Float32bits(x))
 		}
-		hash.Write(buf)
+		hash.Write(buf[:4*len(part)])
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }

@@ -1,10 +1,6 @@
 package easgd
 
-import (
-	"math"
-
-	"github.com/sparsewire/sparsewire/sparse"
-)
+import "github.com/sparsewire/sparsewire/sparse"
 
 // Whiten is the rule under which workers even out the directions of their move before they
 // prune it. A move is dominated by a few directions, which all workers share. Pruning by
@@ -14,8 +10,8 @@ import (
 //	server  c += gain*mean(q), once a round           d = bin(c - p)    p += d
 //	worker  r += d       x += d - D
 var Whiten = Rule{
-	Follows: true, Rounds: true, Banded: true, Rowwise: true,
-	stateBytes:  4 + 2 + 2, // the round's sum, the recent moves, and what last pushes are owed
+	Follows: true, Rounds: true, Banded: true, Rowwise: true, Fragmented: true,
+	stateBytes:  4*2 - 4, // four halves in the place of c; see roundMerger
 	workerDense: newWhitener, workerTables: newWorkerTables,
 	centerDense: newRoundMerger, centerTables: newCenterTables,
 }
@@ -33,28 +29,27 @@ const (
 
 var zeros [sparse.MaxBlockLen]float32
 
-// appendBinned encodes a block on a threshold of its own, and leaves in values what was sent.
-func (ws *workspace) appendBinned(run []byte, id int, b Block, values []float32, density float64) ([]byte, error) {
+// binThreshold returns the least magnitude that is sent of a block.
+func (ws *workspace) binThreshold(b Block, values []float32, density float64) float32 {
 	if b.Columns == 0 {
 		density = max(density, vectorDensity)
 	}
 	ws.sampler.Reset(len(values), density)
 	ws.sampler.Add(values, zeros[:])
-	threshold := max(ws.sampler.Threshold().Floor(), ws.sampler.ThresholdAt(density/4).Floor()/spread)
-	return ws.encoder.AppendBinned(run, id, values, threshold)
+	return max(ws.sampler.Threshold().Floor(), ws.sampler.ThresholdAt(density/4).Floor()/spread)
 }
 
-// bfloat16 is the upper half of a float32, for values that need no more than two digits.
-type bfloat16 uint16
-
-func toBfloat16(x float32) bfloat16 { return bfloat16((math.Float32bits(x) + 1<<15) >> 16) }
-func (b bfloat16) value() float32   { return math.Float32frombits(uint32(b) << 16) }
-
-// perWeight returns zeros in the shape of some blocks.
+// perWeight returns zeros in the shape of some blocks or, without ids, of all.
 func perWeight[T any](blocks []Block, ids []int) [][]T {
+	if ids == nil {
+		for id := range blocks {
+			ids = append(ids, id)
+		}
+	}
 	all, parts := make([]T, countValues(blocks, ids)), make([][]T, len(blocks))
 	for _, id := range ids {
-		parts[id], all = all[:blocks[id].Len], all[blocks[id].Len:]
+		n := blocks[id].Len
+		parts[id], all = all[:n:n], all[n:]
 	}
 	return parts
 }

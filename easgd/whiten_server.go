@@ -2,7 +2,9 @@ package easgd
 
 import (
 	"math"
+	"slices"
 
+	"github.com/sparsewire/sparsewire/pruning"
 	"github.com/sparsewire/sparsewire/sparse"
 )
 
@@ -15,29 +17,35 @@ const (
 	minTrust = 0.25
 	// recentDecay is how much a round counts beside the next.
 	recentDecay = 0.6
+	// ditherStep spreads the roundings of a sum evenly, however many terms it has. It is 65536 by the golden ratio.
+	ditherStep = 40503
 	// coolingShare is the last part of a run, in which the brake tightens, and leastHeat how far it does.
 	coolingShare, leastHeat = 0.5, 0.02
 )
 
 // roundMerger is the server's end of [Whiten]. A push enters the centre at once with its
 // share of a mean. The gain comes at the end of the round, when it is known how far the workers agree.
+//
+// It holds c as p + left + sum + owed. Those three are small beside p, and so need only half its bits.
 type roundMerger struct {
 	denseCenter
-	density float64      // of the publication in progress
-	heat    float64      // likewise; see endRound
-	sum     [][]float32  // of the round's pushes, each times its share
-	recent  [][]bfloat16 // the moves of earlier rounds, each counting recentDecay as much as the next
-	rounds  []round      // by block
+	density float64          // of the publication in progress
+	heat    float64          // likewise; see endRound
+	left    [][]pruning.Half // what pruning has left out
+	sum     [][]pruning.Half // of the round's pushes, each times its share
+	recent  [][]pruning.Half // the moves of earlier rounds, each counting recentDecay as much as the next
+	// owed is what last pushes have brought, once a block has had one. Nobody will learn
+	// that anew, so all of it is carried until it has been published.
+	owed    [][]pruning.Half
+	leavers []int   // by block
+	rounds  []round // likewise
 	center  *Center
-	// owed is the part of c - p that last pushes have brought, once a block has had one. Nobody will
-	// learn that anew, so all of it is carried until it has been published.
-	owed [][]bfloat16
 }
 
 // round is what is known of one block.
 type round struct {
-	workers int
-	shares  float64
+	workers, pushes int
+	shares          float64
 	// The norms of the pushes in sum, and their squares, added up.
 	norms, squares float64
 	// These two last from round to round. The first is 1 less the mean cosine between two workers' pushes.
@@ -47,36 +55,49 @@ type round struct {
 }
 
 func newRoundMerger(c *Center, ids []int) centerPart {
+	halves := func() [][]pruning.Half { return perWeight[pruning.Half](c.blocks, ids) }
 	return &roundMerger{
 		denseCenter: newDenseCenter(c, ids), center: c,
-		sum: perWeight[float32](c.blocks, ids), recent: perWeight[bfloat16](c.blocks, ids),
-		owed: make([][]bfloat16, len(c.blocks)), rounds: make([]round, len(c.blocks)),
+		left: halves(), sum: halves(), recent: halves(),
+		owed: make([][]pruning.Half, len(c.blocks)), leavers: make([]int, len(c.blocks)), rounds: make([]round, len(c.blocks)),
 	}
+}
+
+func (m *roundMerger) read(dst []float32, id int) []float32 {
+	dst = append(dst, m.p[id]...)
+	for _, part := range [][]pruning.Half{m.left[id], m.sum[id], m.owed[id]} {
+		pruning.AddHalves(dst[len(dst)-len(part):], part, 1)
+	}
+	return dst
 }
 
 // absorb counts a push that lags for less, as it may repeat what has been published since.
 func (m *roundMerger) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
 	if from.Last {
-		m.absorbLast(id, q, float32(from.share()))
+		if m.owed[id] == nil {
+			m.owed[id] = make([]pruning.Half, m.blocks[id].Len)
+		}
+		addTerm(m.owed[id], q, from.share(), m.leavers[id])
+		m.leavers[id]++
 		return
 	}
-	share := from.share() / (1 + float64(from.Lag))
-	q.AddTo(m.c[id], float32(share))
-	q.AddTo(m.sum[id], float32(share))
-	r, square := &m.rounds[id], share*share*squaredNorm(q.Values)
-	r.workers, r.shares, r.norms, r.squares = from.Workers, r.shares+share, r.norms+math.Sqrt(square), r.squares+square
+	r, share := &m.rounds[id], from.share()/(1+float64(from.Lag))
+	square := addTerm(m.sum[id], q, share, r.pushes)
+	r.workers, r.pushes, r.shares = from.Workers, r.pushes+1, r.shares+share
+	r.norms, r.squares = r.norms+math.Sqrt(square), r.squares+square
 }
 
-func (m *roundMerger) absorbLast(id int, q *sparse.Vector, share float32) {
-	if q.AddTo(m.c[id], share); m.owed[id] == nil {
-		m.owed[id] = make([]bfloat16, len(m.c[id]))
-	}
+// addTerm adds a share of q to a sum that has had so many terms, and returns the term's squared norm.
+func addTerm(sum []pruning.Half, q *sparse.Vector, share float64, terms int) (square float64) {
+	factor, dither := float32(share), uint16(pruning.ToNearest+terms*ditherStep)
 	for j, x := range q.Values {
 		if len(q.Indices) > 0 {
 			j = int(q.Indices[j])
 		}
-		m.owed[id][j] = toBfloat16(m.owed[id][j].value() + share*x)
+		x *= factor
+		sum[j], square = pruning.HalfOf(sum[j].Value()+x, dither), square+float64(x)*float64(x)
 	}
+	return square
 }
 
 func (m *roundMerger) publish(o PublishOptions) (Update, error) {
@@ -99,38 +120,36 @@ func (m *roundMerger) publish(o PublishOptions) (Update, error) {
 func (m *roundMerger) publishBlock(run []byte, id int, ws *workspace) ([]byte, error) {
 	m.locks[id].Lock()
 	defer m.locks[id].Unlock()
-	c, p, kept := m.c[id], m.p[id], float32(1)
-	if m.rounds[id].shares > 0 {
-		m.endRound(id)
+	p, left, owed, kept := m.p[id], m.left[id], m.owed[id], float32(1)
+	ws.bands = slices.Grow(ws.bands[:0], len(p))[:len(p)]
+	due, d := ws.bands, ws.values(len(p))
+	if pruning.Widen(due, left); m.rounds[id].shares > 0 {
+		m.endRound(id, due)
 		kept = carry
 	}
-	d := ws.values(len(c))
-	for j := range d {
-		d[j] = c[j] - p[j]
-	}
-	run, err := ws.appendBinned(run, id, m.blocks[id], d, m.density)
-	owed := m.owed[id]
-	for j, x := range d {
-		before := c[j] - p[j]
-		p[j] += x
-		left := c[j] - p[j]
-		if c[j] = p[j] + kept*left; owed != nil {
-			if x != 0 {
-				owed[j] = toBfloat16(owed[j].value() * (left / before))
-			}
-			c[j] += (1 - kept) * owed[j].value()
+	pruning.AddHalves(due[:len(owed)], owed, 1)
+	copy(d, due)
+	run, err := ws.encoder.AppendBinned(run, id, d, ws.binThreshold(m.blocks[id], d, m.density))
+	for j, half := range owed { // it is paid as far as all that was due is
+		if d[j] != 0 {
+			owed[j] = pruning.HalfOf(half.Value()*((due[j]-d[j])/due[j]), pruning.ToNearest)
 		}
+		due[j] -= owed[j].Value()
+	}
+	for j, x := range d {
+		p[j] += x
+		left[j] = pruning.HalfOf(kept*(due[j]-x), pruning.ToNearest)
 	}
 	return run, err
 }
 
-// endRound multiplies the round's mean by its gain.
-func (m *roundMerger) endRound(id int) {
+// endRound adds the round's mean, times its gain, to what is due.
+func (m *roundMerger) endRound(id int, due []float32) {
 	r, sum := &m.rounds[id], m.sum[id]
-	c, recent := m.c[id][:len(sum)], m.recent[id][:len(sum)]
+	due, recent := due[:len(sum)], m.recent[id][:len(sum)]
 	var own, earlier, both float64
 	for j, x := range sum {
-		a, b := float64(x), float64(recent[j].value())
+		a, b := float64(x.Value()), float64(recent[j].Value())
 		own, earlier, both = own+a*a, earlier+b*b, both+a*b
 	}
 	if pairs := r.norms*r.norms - r.squares; pairs > 1e-3*r.squares {
@@ -147,18 +166,12 @@ func (m *roundMerger) endRound(id int) {
 	// What the brake takes from this round is spread over the next ones. A direction that swings cancels out
 	// in those, and one that lasts keeps its whole gain. That keeps the centre restless, which pays only while
 	// there is time to settle. So it fades with the heat, and in the end a braked block is a mean over many rounds.
-	more, spread := float32(roundGain*trust*disagreement-1), float32(roundGain*m.heat*(1-trust)*(1-recentDecay))
-	for j, x := range sum {
-		moves := recentDecay*recent[j].value() + float32(disagreement)*x
-		c[j] += more*x + spread*moves
-		recent[j], sum[j] = toBfloat16(moves), 0
+	gain, spread := float32(roundGain*trust*disagreement), float32(roundGain*m.heat*(1-trust)*(1-recentDecay))
+	for j, half := range sum {
+		x := half.Value()
+		moves := recentDecay*recent[j].Value() + float32(disagreement)*x
+		due[j] += gain*x + spread*moves
+		recent[j], sum[j] = pruning.HalfOf(moves, pruning.ToNearest), 0
 	}
 	*r = round{discord: r.discord, distrust: 1 - trust, disagreement: found}
-}
-
-func squaredNorm(values []float32) (sum float64) {
-	for _, x := range values {
-		sum += float64(x) * float64(x)
-	}
-	return sum
 }

@@ -1,6 +1,7 @@
 package easgd
 
 import (
+	"bytes"
 	"errors"
 	"math"
 	"math/rand/v2"
@@ -49,18 +50,69 @@ func TestATensorIsTheSquarestMatrixInBands(t *testing.T) {
 	}
 }
 
-func TestTilesCoverEveryWeightOnce(t *testing.T) {
-	blocks := slices.Concat(matrix(130, 4500), []Block{{Len: 9, Buffer: true}, {Len: 70}}, matrix(3000, 50))
-	seen := perWeight[int](blocks, partition(blocks).dense)
-	for _, tile := range tilesOf(blocks, partition(blocks).dense) {
-		tile.each(make([]float32, tile.rows*tile.columns), func(part []float32, id, from int) {
-			for j := range part {
-				seen[id][from+j]++
-			}
-		})
+func TestAWideBandIsWhitenedInTilesSideBySide(t *testing.T) {
+	const rows, columns, tiles = 10, 4500, 3
+	var ws workspace
+	band := normal(rand.New(rand.NewPCG(1, 1)), rows*columns)
+	whitened := slices.Clone(band)
+	ws.whitenBand(whitened, rows, columns)
+	for left := 0; left < columns; left += columns / tiles {
+		var want, got []float32
+		for at := left; at < len(band); at += columns {
+			want, got = append(want, band[at:][:columns/tiles]...), append(got, whitened[at:][:columns/tiles]...)
+		}
+		if ws.whitener.Whiten(want, rows, columns/tiles); !slices.Equal(got, want) {
+			t.Errorf("the tile at column %d is not whitened on its own", left)
+		}
 	}
-	if all := slices.Concat(seen...); slices.Min(all) != 1 || slices.Max(all) != 1 {
-		t.Errorf("weights are in %d to %d tiles", slices.Min(all), slices.Max(all))
+}
+
+// The second replica stages each block in one window. Some pushes are not published in time, and some are lost.
+func TestFragmentsGetTheCorrectionThatTheWholeModelGets(t *testing.T) {
+	blocks := slices.Concat(matrix(100, 1500), []Block{{Len: 70}}, matrix(300, 50))
+	rng, n := rand.New(rand.NewPCG(2, 2)), countValues(blocks, partition(blocks).dense)
+	fragmented, window, views := slices.Clone(blocks), make([]float32, n), [][]float32{}
+	for id, b := range blocks {
+		fragmented[id].Fragment, views = id+1, append(views, window[:b.Len])
+	}
+	staging, weights := make([]float32, n), make([]float32, n)
+	whole, parts := NewReplica(Whiten, blocks, split(staging, blocks)), NewReplica(Whiten, fragmented, views)
+	center := must(NewCenter(Whiten, blocks, make([]float32, n)))
+	for round := range 12 {
+		(&sparse.Vector{Values: normal(rng, n)}).AddTo(weights, 1)
+		copy(staging, weights)
+		o := PushOptions{Workers: 1, Density: 1, Last: round == 11}
+		for id, x := range split(weights, blocks) {
+			copy(window, x)
+			parts.Take(id+1, o)
+		}
+		q, same := must(whole.Push(o)), must(parts.Push(o))
+		if !bytes.Equal(slices.Concat(q...), slices.Concat(same...)) {
+			t.Fatalf("the pushes of round %d differ", round)
+		}
+		center.Apply(must(center.Check(q)), Origin{Workers: 1})
+		_ = center.Publish(PublishOptions{Density: 0.3})
+		d, _ := center.Logged(center.Version() - 1)
+		if round == 7 {
+			d = must(center.Snapshot())
+		}
+		for _, r := range []*Replica{whole, parts} {
+			if err := r.Receive(d.Update, d.Snapshot); err != nil {
+				t.Fatal(err)
+			}
+			if r.Release(d.Version+uint64(round%3), d.Version); round == 4 {
+				r.Restarted(0)
+			}
+		}
+		for id, want := range split(staging, blocks) {
+			parts.Give(id+1, 0)
+			for j, x := range want {
+				if math.Abs(float64(window[j]-x)) > 1e-4 && !o.Last {
+					t.Fatalf("in round %d, block %d is corrected by %g and not by %g", round, id, window[j], x)
+				}
+			}
+		}
+		(&sparse.Vector{Values: staging}).AddTo(weights, 1)
 	}
 }
 

@@ -1,94 +1,207 @@
 package easgd
 
-import "github.com/sparsewire/sparsewire/sparse"
+import (
+	"slices"
 
-// whitener is a worker's end of [Whiten].
+	"github.com/sparsewire/sparsewire/pruning"
+	"github.com/sparsewire/sparsewire/sparse"
+)
+
+// residualRange is the most thresholds that a residual holds. Only a value that lay far beyond all others leaves more.
+const residualRange = 2
+
+// whitener is a worker's end of [Whiten]. Beside the replica it keeps three bytes for each weight.
 type whitener struct {
 	denseWorker
-	tiles    []tile
-	residual [][]float32  // what pruning left out
-	move     [][]bfloat16 // the latest push, before it was whitened
+	state []whitened // by block
+	// groups are runs of stripes that hold whole bands.
+	groups [][]stripe
 	// unpublished counts the pushes that are not released. Each gives up the one before as it is made.
 	unpublished int
+	pushed      bool    // at all, so that publications call for a correction
 	density     float64 // of the push in progress
 }
 
+// whitened is what a worker keeps of one block.
+type whitened struct {
+	// move is the latest push before it was whitened, or nil once that has been released. spare is storage for the next.
+	move, spare []pruning.Half
+	notFinite   bool
+	// What pruning left out is residual times unit.
+	residual []int8
+	unit     float32
+
+	// A block with a fragment is corrected later: by the moves that were given up, the blocks of
+	// publications, and the moves to snapshots.
+	givenUp [][]pruning.Half
+	heard   [][]byte
+	jumps   [][]float32
+}
+
 func newWhitener(r *Replica, ids []int) workerPart {
-	return &whitener{
-		denseWorker: newDenseWorker(r, ids, func(int, *sparse.Vector) {}),
-		tiles:       tilesOf(r.blocks, ids), residual: perWeight[float32](r.blocks, ids), move: perWeight[bfloat16](r.blocks, ids),
+	w := &whitener{denseWorker: newDenseWorker(r, ids, func(int, *sparse.Vector) {}), state: make([]whitened, len(r.blocks))}
+	moves, residuals := perWeight[pruning.Half](r.blocks, ids), perWeight[int8](r.blocks, ids)
+	for _, id := range ids {
+		w.state[id] = whitened{spare: moves[id], residual: residuals[id]}
+	}
+	first := 0
+	for i := range w.stripes {
+		if i+1 == len(w.stripes) || r.blocks[w.stripes[i+1].ids[0]].beginsBand() {
+			w.groups, first = append(w.groups, w.stripes[first:i+1]), i+1
+		}
+	}
+	return w
+}
+
+// beginsBand is also true of each block of a vector.
+func (b Block) beginsBand() bool { return b.Rows > 0 || b.Columns == 0 }
+
+func (w *whitener) eachBlock(fragment int, f func(id int, s *whitened, ws *workspace)) {
+	stripes := w.stripesIn(fragment)
+	w.run(len(stripes), func(i int, ws *workspace) {
+		for _, id := range stripes[i].ids {
+			f(id, &w.state[id], ws)
+		}
+	})
+}
+
+// take only notes the moves, so that the window is soon free again. Each gives up the move before.
+func (w *whitener) take(fragment int, o PushOptions) {
+	w.eachBlock(fragment, func(id int, s *whitened, _ *workspace) {
+		before := s.move
+		if before != nil {
+			pruning.AddHalves(w.x[id], before, -1)
+		}
+		if o.Last {
+			return
+		}
+		if s.move, s.spare = s.spare, nil; s.move == nil {
+			s.move = make([]pruning.Half, len(s.residual))
+		}
+		if s.notFinite = !pruning.HalveDifference(s.move, w.x[id], w.r[id]); fragment == 0 {
+			clear(w.x[id])
+		}
+		w.giveUp(id, before)
+	})
+	if o.Last { // nothing comes after it, so it is the plain difference
+		w.encodeFragment(fragment, wholeMove)
 	}
 }
 
-func (w *whitener) push(u Update, o PushOptions) (q Update, err error) {
-	switch {
-	case o.Skip:
-		return w.skip(u)
-	case o.Last: // nothing comes after it, so it is the plain difference
-		if w.unpublished > 0 {
-			w.giveUp()
-		}
-		q, err = w.encode(wholeMove)
+func (w *whitener) giveUp(id int, move []pruning.Half) {
+	switch s := &w.state[id]; {
+	case move == nil:
+	case w.inFragments():
+		s.givenUp = append(s.givenUp, move)
 	default:
-		if w.unpublished == 0 {
-			for _, move := range w.move {
-				clear(move)
-			}
-		}
-		w.unpublished, w.density = w.unpublished+1, o.Density
-		w.run(len(w.tiles), w.whitenTile)
-		q, err = w.gather(w.appendResidual)
+		pruning.AddHalves(w.x[id], move, -1)
+		s.spare = move
 	}
+}
+
+func (w *whitener) push(u Update, o PushOptions) (Update, error) {
+	if w.pushed = true; o.Skip {
+		return w.skip(u)
+	}
+	if !w.inFragments() {
+		w.take(0, o)
+	}
+	if !o.Last {
+		w.unpublished, w.density = w.unpublished+1, o.Density
+		w.run(len(w.groups), w.encodeGroup)
+	}
+	q, err := w.collect()
 	return append(u, q...), err
 }
 
-func (w *whitener) release(inCenter bool) {
-	if w.unpublished--; w.unpublished == 0 && inCenter {
-		w.giveUp()
-	}
-}
-
-// whitenTile adds a tile of the whitened move to the residual, and has the worker give up the move before.
-func (w *whitener) whitenTile(i int, ws *workspace) {
-	t := w.tiles[i]
-	dense := ws.values(t.rows * t.columns)
-	t.each(dense, func(part []float32, id, from int) {
-		x, r, move := w.x[id][from:][:len(part)], w.r[id][from:][:len(part)], w.move[id][from:][:len(part)]
-		for j := range part {
-			before := move[j].value()
-			part[j] = x[j] - r[j] - before
-			x[j], move[j] = -before, toBfloat16(part[j])
+func (w *whitener) encodeGroup(i int, ws *workspace) {
+	ws.bands = ws.bands[:0]
+	for _, stripe := range w.groups[i] {
+		for _, id := range stripe.ids {
+			from, move := len(ws.bands), w.state[id].move
+			ws.bands = slices.Grow(ws.bands, len(move))[:from+len(move)]
+			pruning.Widen(ws.bands[from:], move)
 		}
-	})
-	if !w.blocks[t.block].Linear {
-		ws.whitener.Whiten(dense, t.rows, t.columns)
 	}
-	t.each(dense, func(part []float32, id, from int) {
-		left, move := w.residual[id][from:][:len(part)], w.move[id][from:][:len(part)]
-		for j, x := range part {
-			if move[j] != 0 || x != x { // a weight that training holds still, as under a mask, stays still
-				left[j] += x
+	rest := ws.bands
+	for j := range w.groups[i] {
+		w.groups[i][j].fill(func(run []byte, id int, ws *workspace) ([]byte, error) {
+			b := w.blocks[id]
+			if b.Rows > 0 && !b.Linear {
+				ws.whitenBand(rest[:b.Rows*b.Columns], b.Rows, b.Columns)
 			}
-		}
-	})
+			values := rest[:b.Len]
+			rest = rest[b.Len:]
+			return w.appendBlock(run, id, values, ws)
+		}, ws)
+	}
 }
 
-func (w *whitener) appendResidual(run []byte, id int, ws *workspace) ([]byte, error) {
-	left := w.residual[id]
-	q := ws.values(len(left))
-	copy(q, left)
-	run, err := ws.appendBinned(run, id, w.blocks[id], q, w.density)
-	for j, x := range q {
-		left[j] = carry * (left[j] - x)
+// appendBlock adds the residual to a block's whitened move, and keeps as the next one what binning leaves out.
+func (w *whitener) appendBlock(run []byte, id int, values []float32, ws *workspace) ([]byte, error) {
+	s := &w.state[id]
+	if s.notFinite {
+		return run, sparse.ErrNotFinite
 	}
+	pruning.AddResidual(values, s.move, s.residual, s.unit)
+	threshold, sent := ws.binThreshold(w.blocks[id], values, w.density), ws.values(len(values))
+	copy(sent, values)
+	run, err := ws.encoder.AppendBinned(run, id, sent, threshold)
+	step := max(threshold*residualRange/pruning.MostResidual, 1e-37)
+	pruning.SetResidual(s.residual, values, sent, 1/step)
+	s.unit = carry * step
 	return run, err
 }
 
-func (w *whitener) giveUp() {
-	for id, move := range w.move {
-		x := w.x[id][:len(move)]
-		for j, d := range move {
-			x[j] -= d.value()
-		}
+func (w *whitener) receive(id int, body []byte, snapshot bool) error {
+	err := w.denseWorker.receive(id, body, snapshot)
+	switch s := &w.state[id]; {
+	case err != nil || !w.inFragments() || !w.pushed:
+	case snapshot:
+		s.jumps = append(s.jumps, slices.Clone(w.v.Values))
+	default:
+		s.heard = append(s.heard, body)
 	}
+	return err
+}
+
+func (w *whitener) release(inCenter bool) {
+	if w.unpublished--; w.unpublished > 0 {
+		return
+	}
+	for _, id := range w.ids {
+		if s := &w.state[id]; inCenter {
+			w.giveUp(id, s.move)
+		} else {
+			s.spare = s.move
+		}
+		w.state[id].move = nil
+	}
+}
+
+func (w *whitener) owes() bool {
+	return slices.ContainsFunc(w.state, func(s whitened) bool { return len(s.givenUp)+len(s.heard)+len(s.jumps) > 0 })
+}
+
+func (w *whitener) give(fragment int, share float32) {
+	w.eachBlock(fragment, func(id int, s *whitened, ws *workspace) {
+		x := w.x[id]
+		clear(x)
+		for _, body := range s.heard {
+			_ = sparse.Decode(&ws.v, body, len(x)) // as it has before
+			ws.v.AddTo(x, 1)
+		}
+		for _, jump := range s.jumps {
+			(&sparse.Vector{Values: jump}).AddTo(x, 1)
+		}
+		for _, move := range s.givenUp {
+			pruning.AddHalves(x, move, -1)
+		}
+		if s.spare == nil && len(s.givenUp) > 0 {
+			s.spare = s.givenUp[0]
+		}
+		if s.heard, s.jumps, s.givenUp = nil, nil, nil; share > 0 {
+			toTarget(x, w.r[id], share)
+		}
+	})
 }

@@ -24,7 +24,7 @@ type link struct {
 }
 
 func newLink(w *Worker, shard int, machine *exchange.Link) *link {
-	return &link{worker: w, shard: shard, machine: machine, events: make(chan event, 3), beats: make(chan struct{}, 1), alarm: time.NewTimer(time.Hour)}
+	return &link{worker: w, shard: shard, machine: machine, events: make(chan event, 6), beats: make(chan struct{}, 1), alarm: time.NewTimer(time.Hour)}
 }
 
 func (l *link) run(ctx context.Context) {
@@ -64,6 +64,8 @@ func (l *link) do(ctx context.Context, e event) {
 			l.conn.send(a.Header, a.Update)
 		case exchange.Wake:
 			l.alarm.Reset(seconds(a.At - w.now()))
+		case exchange.Swept:
+			w.do(w.machine.Swept)
 		case exchange.Settle:
 			w.do(func(now float64) []exchange.Action { return w.machine.Settled(now, l.shard, a.Outcome) })
 		case exchange.Fail:

@@ -47,33 +47,46 @@ type Options struct {
 //
 // After an error the worker is of no further use, and a new one may take its rank.
 type Worker struct {
-	ticket  Ticket
-	started time.Time
-	links   []*link
-	orders  chan Order // has room for one that came unasked, and the answer that crossed it
-	ended   chan struct{}
-	cancel  context.CancelCauseFunc
-	err     error // set before ended is closed
+	ticket     Ticket
+	layout     sparkjob.Layout
+	quorumWait time.Duration
+	started    time.Time
+	links      []*link
+	orders     chan Order // has room for one that came unasked, and the answer that crossed it
+	ended      chan struct{}
+	cancel     context.CancelCauseFunc
+	err        error // set before ended is closed
 
 	mu       sync.Mutex // held for an event
 	machine  *exchange.Worker
 	deadline *time.Timer // runs while the caller waits
 }
 
-// Join enters a job, and returns the first order. staging holds the worker's flat vector, and when
-// Join returns, the published centre. A worker that has the job's initial values downloads
-// only what has changed since. The worker ends with ctx or Close.
+// Join is [Prepare] and [Worker.Join], for a worker without a window.
 func Join(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging []float32, options Options) (*Worker, Order, error) {
-	if err := errors.Join(ticket.Settings.Validate(), layout.Validate(), checkLen(staging, layout)); err != nil {
+	w, err := Prepare(ctx, ticket, layout, staging, options)
+	if err != nil {
 		return nil, Order{}, err
 	}
+	order, err := w.Join(ctx)
+	return w, order, err
+}
+
+// Prepare returns a worker that has not joined yet. staging holds its flat vector, but for any fragments. It ends with ctx or Close.
+func Prepare(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging []float32, options Options) (*Worker, error) {
+	if err := errors.Join(ticket.Settings.Validate(), layout.Validate(), checkLen(staging, layout)); err != nil {
+		return nil, err
+	}
 	if len(ticket.Servers) != ticket.Settings.Shards {
-		return nil, Order{}, fmt.Errorf("the ticket names %d servers for %d shards", len(ticket.Servers), ticket.Settings.Shards)
+		return nil, fmt.Errorf("the ticket names %d servers for %d shards", len(ticket.Servers), ticket.Settings.Shards)
 	}
 	id := sparkjob.Identity{Rank: options.Rank, Attempt: options.Attempt, Session: rand.Text()[:12], Host: arrowio.Hostname()}
 	machine, links := exchange.NewWorker(ticket.Settings, layout, id, ticket.Job, staging, options.WorkerOptions)
 	running, cancel := context.WithCancelCause(ctx)
-	w := &Worker{ticket: ticket, started: time.Now(), machine: machine, cancel: cancel, orders: make(chan Order, 2), ended: make(chan struct{})}
+	w := &Worker{
+		ticket: ticket, layout: layout, quorumWait: max(0, seconds(options.QuorumWait)), started: time.Now(),
+		machine: machine, cancel: cancel, orders: make(chan Order, 2), ended: make(chan struct{}),
+	}
 	var group sync.WaitGroup
 	for shard, machine := range links {
 		l := newLink(w, shard, machine)
@@ -85,14 +98,19 @@ func Join(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging []
 		w.err = context.Cause(running)
 		close(w.ended)
 	}()
+	return w, nil
+}
 
-	w.wait("join", ticket.Settings.Deadline()+max(0, seconds(options.QuorumWait)), machine.Join)
+// Join enters the job, and returns the first order. staging then holds the published centre. A worker
+// that has the job's initial values downloads only what has changed since.
+func (w *Worker) Join(ctx context.Context) (Order, error) {
+	w.wait("join", w.ticket.Settings.Deadline()+w.quorumWait, w.machine.Join)
 	order, err := w.Next()
 	if err != nil {
 		w.Close()
-		return nil, Order{}, explainMismatch(ctx, ticket, layout, err)
+		return Order{}, explainMismatch(ctx, w.ticket, w.layout, err)
 	}
-	return w, order, nil
+	return order, nil
 }
 
 // explainMismatch names the tensor that differs, where the server saw only digests.
@@ -115,6 +133,9 @@ func (w *Worker) Ask(need Need, steps int64) {
 func (w *Worker) Copied(c Copied) {
 	w.do(func(now float64) []exchange.Action { return w.machine.Copied(now, c) })
 }
+
+// Passed is [exchange.Worker.Passed].
+func (w *Worker) Passed() { w.do(w.machine.Passed) }
 
 // Orders yields those that are to be obeyed.
 func (w *Worker) Orders() <-chan Order { return w.orders }
@@ -139,8 +160,14 @@ func (w *Worker) Position() sparkjob.Position {
 	return w.machine.Position()
 }
 
+// Fragments is [exchange.Worker.Fragments].
+func (w *Worker) Fragments() []sparkjob.Fragment { return w.machine.Fragments() }
+
+// Prime is [exchange.Worker.Prime].
+func (w *Worker) Prime(fragment int) { w.machine.Prime(fragment) }
+
 // Stage is [exchange.Worker.Stage].
-func (w *Worker) Stage() { w.machine.Stage() }
+func (w *Worker) Stage(fragment int) { w.machine.Stage(fragment) }
 
 // Beat tells the servers that the worker is alive, so that it keeps its lease however long
 // it takes between pushes. It returns at once, and any goroutine may call it at any time.

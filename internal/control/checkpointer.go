@@ -11,6 +11,7 @@ import (
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/checkpoint"
+	"github.com/sparsewire/sparsewire/internal/spool"
 	"github.com/sparsewire/sparsewire/internal/storage"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
@@ -121,9 +122,18 @@ func (k *checkpointer) save(ctx context.Context, dir string, returned result) er
 	if err != nil || returned.values == nil && progress.Totals.Exchanges == k.Last.Progress.Totals.Exchanges {
 		return err
 	}
-	state := k.describe(progress)
+	values, err := spool.New(k.order.Layout.Len())
+	if err != nil {
+		return err
+	}
+	defer values.Close()
+	values.Streaming(func() { err = k.write(ctx, k.describe(progress), values.Values, returned) })
+	return err
+}
+
+// write pulls the centre into values, and writes them.
+func (k *checkpointer) write(ctx context.Context, state checkpoint.State, values []float32, returned result) (err error) {
 	best := k.pullBest(ctx, &state.Progress)
-	values := make([]float32, state.Layout.Len())
 	if err := k.job.Pull(ctx, state.Layout, values, false); err != nil {
 		return err
 	}

@@ -17,37 +17,37 @@ import (
 	"os"
 	"reflect"
 	"sync/atomic"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/private"
+	"github.com/sparsewire/sparsewire/internal/spool"
 )
 
 // settingError marks an error as the caller's own.
 type settingError struct{ error }
 
 type process struct {
+	mapping  *spool.Spool
 	staging  []float32
 	commands chan any // each of a type in messages, or an error
 	owner
-	worker atomic.Pointer[agent.Worker]
-	rank   int
-	orders <-chan agent.Order // the worker's
-	ended  <-chan struct{}
+	prepared *agent.Worker // until it has joined
+	worker   atomic.Pointer[agent.Worker]
+	rank     int
+	orders   <-chan agent.Order // the worker's
+	ended    <-chan struct{}
 }
 
 // Run serves commands until in ends or ctx does, and then ends whatever it started.
 // staging is nil if no command needs values.
 func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) error {
-	values, err := mapValues(staging)
+	mapping, err := spool.Map(staging)
 	if err != nil {
 		return fmt.Errorf("cannot map the staging file: %w", err)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	p := &process{staging: values, commands: make(chan any, 1)}
+	p := &process{mapping: mapping, staging: mapping.Values, commands: make(chan any, 1)}
 	defer p.close(ctx)
 	go func() { cancel(p.read(ctx, in)) }()
 
@@ -63,7 +63,7 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 			run := func() { result, err = p.do(ctx, c) }
 			switch c.(type) {
 			case Create, Checkpoint, Conclude, Salvage, Pull:
-				whileWorking(p.transferred(), func() { _ = answers.Encode(answer{Working: true}) }, run)
+				whileWorking(p.transferred(), func() { _ = answers.Encode(answer{Working: true}) }, func() { p.mapping.Streaming(run) })
 			default:
 				run()
 			}
@@ -146,9 +146,17 @@ func (p *process) do(ctx context.Context, command any) (any, error) {
 			return p.pull(ctx, c, p.staging)
 		}
 	case w != nil:
-		if _, stage := command.(Stage); stage {
-			w.Stage()
+		if c, ok := command.(Stage); ok {
+			w.Stage(c.Fragment)
 			return nil, nil
+		}
+	case p.prepared != nil:
+		switch c := command.(type) {
+		case Prime:
+			p.prepared.Prime(c.Fragment)
+			return nil, nil
+		case Join:
+			return p.join(ctx)
 		}
 	default:
 		switch c := command.(type) {
@@ -156,8 +164,8 @@ func (p *process) do(ctx context.Context, command any) (any, error) {
 			return p.invite(c.Job)
 		case Create:
 			return p.create(ctx, c, p.staging)
-		case Join:
-			return p.join(ctx, c)
+		case Prepare:
+			return p.prepare(ctx, c)
 		}
 	}
 	return nil, fmt.Errorf("the agent cannot %s now", reflect.TypeOf(command).Name())
@@ -184,20 +192,4 @@ func (p *process) close(ctx context.Context) {
 		w.Close()
 	}
 	p.owner.close(ctx)
-}
-
-// mapValues maps a file for the rest of the process's life.
-func mapValues(f *os.File) ([]float32, error) {
-	if f == nil {
-		return nil, nil
-	}
-	info, err := f.Stat()
-	if err != nil || info.Size() < 4 {
-		return nil, err
-	}
-	data, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, err
-	}
-	return unsafe.Slice((*float32)(unsafe.Pointer(&data[0])), len(data)/4), f.Close()
 }

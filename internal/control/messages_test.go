@@ -68,8 +68,7 @@ func (p *python) class(t reflect.Type, decorator, base string) {
 	p.written[t] = true
 	body := ""
 	for _, field := range reflect.VisibleFields(t) {
-		if !field.Anonymous {
-			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous && name != "-" {
 			body += fmt.Sprintf("    %s: %s\n", name, p.typeOf(field.Type))
 		}
 	}

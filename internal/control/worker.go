@@ -7,17 +7,36 @@ import (
 	"fmt"
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/sparkjob"
 	"github.com/sparsewire/sparsewire/sparse"
 )
 
-func (p *process) join(ctx context.Context, c Join) (any, error) {
-	w, order, err := agent.Join(ctx, c.Ticket, c.Layout, p.staging, c.Options)
+func (p *process) prepare(ctx context.Context, c Prepare) (any, error) {
+	if err := errors.Join(c.Ticket.Settings.Validate(), c.Layout.Validate()); err != nil {
+		return nil, err
+	}
+	flat, window := c.Layout.Len(), c.Ticket.Settings.WindowLen(c.Layout)
+	if flat+window > len(p.staging) {
+		return nil, fmt.Errorf("the worker needs %d values, but the staging file has %d", flat+window, len(p.staging))
+	}
+	c.Window = p.staging[flat:][:window]
+	w, err := agent.Prepare(ctx, c.Ticket, c.Layout, p.staging[:flat], c.Options)
 	if err != nil {
 		return nil, err
 	}
-	p.rank, p.orders, p.ended = c.Rank, w.Orders(), w.Ended()
+	p.rank, p.prepared = c.Rank, w
+	return Prepared{c.Ticket.Settings.TablePlaces(c.Layout), append([]sparkjob.Fragment{}, w.Fragments()...)}, nil
+}
+
+func (p *process) join(ctx context.Context) (any, error) {
+	w := p.prepared
+	order, err := w.Join(ctx)
+	if p.prepared = nil; err != nil {
+		return nil, err
+	}
+	p.orders, p.ended = w.Orders(), w.Ended()
 	p.worker.Store(w)
-	return Joined{w.Position(), c.Ticket.Settings.TablePlaces(c.Layout), encodeOrder(order)}, nil
+	return Joined{w.Position(), encodeOrder(order)}, nil
 }
 
 // tell passes on a command that has no answer of its own, and reports whether it was one.
@@ -31,6 +50,8 @@ func (p *process) tell(command any) bool {
 		w.Beat()
 	case Ask:
 		w.Ask(c.Need, c.Steps)
+	case Passed:
+		w.Passed()
 	case Copied:
 		c.Copied.Rows = make([]int64, len(c.Rows)/8)
 		_, _ = binary.Decode(c.Rows, binary.LittleEndian, c.Copied.Rows) // it has the length

@@ -6,27 +6,43 @@ import (
 )
 
 var workerMessages = []message{
+	{Prepare{}, Prepared{}},
+	{Prime{}, nil},
 	{Join{}, Joined{}},
 	{Stage{}, nil},
 	// These are not answered one for one. Orders come instead, as the worker gives them.
 	{Ask{}, Order{}},
 	{Copied{}, nil},
+	{Passed{}, nil},
 	{Beat{}, nil},
 }
 
-// Join enters a job as a worker, and leaves the published centre in the staging file.
-type Join struct {
+// Prepare makes a worker. The staging file has its flat vector, and then room for its window.
+type Prepare struct {
 	Ticket agent.Ticket    `json:"ticket"`
 	Layout sparkjob.Layout `json:"layout"`
 	agent.Options
 }
 
+// Prepared says how the worker's weights travel.
+type Prepared struct {
+	// Tables are the places in the layout of those that are exchanged row by row.
+	Tables    []int               `json:"tables"`
+	Fragments []sparkjob.Fragment `json:"fragments"`
+}
+
+// Prime is [agent.Worker.Prime].
+type Prime struct {
+	Fragment int `json:"fragment"`
+}
+
+// Join enters the job, and leaves the published centre in the staging file.
+type Join struct{}
+
 // Joined says where the worker goes on from.
 type Joined struct {
 	sparkjob.Position
-	// Tables are the places in the layout of those that are exchanged row by row.
-	Tables []int `json:"tables"`
-	Order  Order `json:"order"`
+	Order Order `json:"order"`
 }
 
 // Ask is [agent.Worker.Ask].
@@ -47,8 +63,13 @@ type Copied struct {
 	Rows []byte `json:"rows"`
 }
 
+// Passed is [agent.Worker.Passed].
+type Passed struct{}
+
 // Stage is [agent.Worker.Stage].
-type Stage struct{}
+type Stage struct {
+	Fragment int `json:"fragment"`
+}
 
 // Beat says that the worker is alive. It may come at any time.
 type Beat struct{}

@@ -18,10 +18,14 @@ type agent struct {
 
 func (t *trainer) startAgent() {
 	id := sparkjob.Identity{Rank: t.rank, Attempt: t.attempt, Session: t.String()}
-	options := WorkerOptions{Quorum: t.settings.Workers, QuorumWait: 30, Accelerated: t.accelerated}
+	options := WorkerOptions{Quorum: t.settings.Workers, QuorumWait: 30, Accelerated: t.accelerated, Window: make([]float32, t.window)}
 	t.worker, t.links = NewWorker(t.settings, t.layout, id, "job", t.staging, options)
 	n := len(t.links)
 	t.wires, t.dials, t.alarms = make([]*wire, n), make([]int, n), make([]float64, n)
+	for i := range t.worker.Fragments() {
+		t.copyFragment(i + 1)
+		t.worker.Prime(i + 1)
+	}
 	t.toWorker(t.worker.Join(t.now))
 }
 
@@ -59,6 +63,12 @@ func (t *trainer) do(shard int, actions []Action) {
 			t.clock.at(a.At, func() {
 				if !t.dead && t.alarms[shard] == a.At {
 					t.do(shard, l.Tick(t.now))
+				}
+			})
+		case Swept:
+			t.after(0, func() {
+				if !t.dead {
+					t.toWorker(t.worker.Swept(t.now))
 				}
 			})
 		case Settle:

@@ -201,7 +201,7 @@ func TestATableClaimsNoMemoryForWhitening(t *testing.T) {
 		settings.Rule, settings.Tables = rule, "1"
 		return Claim(settings, settings.Split(model)[0], 4)
 	}
-	if more := claim(sparkjob.RuleWhiten) - claim(sparkjob.RuleFollow); more != 8*100*100 {
+	if more := claim(sparkjob.RuleWhiten) - claim(sparkjob.RuleFollow); more != 4*100*100 {
 		t.Errorf("whiten claims %d bytes more than follow", more)
 	}
 }

@@ -9,8 +9,8 @@
 //	Center.Join, Push, Lost        Send, Listen, Close, Work, Store
 //	Center.Sent, Finish, Stored    the same: each answers one Send, Work or Store
 //	Worker.Join, Ask, Copied       Order, ToLinks
-//	Worker.Settled                 the same
-//	a ToLinks, Link.Hear, Beat     Dial, Transmit, Settle, Fail
+//	Worker.Passed, Swept, Settled  the same
+//	a ToLinks, Link.Hear, Beat     Dial, Transmit, Swept, Settle, Fail
 //	Tick                           any; it answers the latest Wake
 //
 // Every decision is made here, so the simulation in this package's tests runs the code
@@ -94,6 +94,8 @@ type (
 		Header sparkjob.Push
 		Update easgd.Update
 	}
+	// Swept says that a link has done with the window. Pass it to [Worker.Swept].
+	Swept struct{}
 	// Settle ends a link's part in a join or an exchange. Pass it to [Worker.Settled].
 	Settle struct{ Outcome Outcome }
 	// Fail ends the worker.
@@ -110,6 +112,7 @@ func (Log) isAction()       {}
 func (Wake) isAction()      {}
 func (Dial) isAction()      {}
 func (Transmit) isAction()  {}
+func (Swept) isAction()     {}
 func (Settle) isAction()    {}
 func (Fail) isAction()      {}
 func (ToLinks) isAction()   {}

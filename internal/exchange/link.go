@@ -47,6 +47,7 @@ type Link struct {
 	hello    sparkjob.Hello
 	shard    sparkjob.Shard
 	replica  *easgd.Replica
+	windowed bool // the dense weights come in fragments
 	inbox    []Packet
 
 	greeted   bool // the stream's first reply has come
@@ -60,9 +61,10 @@ type Link struct {
 	rows    int64          // as the worker reported them
 
 	seq       uint64
-	exchanges int             // the pushes that were not interim
-	steps     int64           // since the latest of those
-	awaited   bool            // and whether that had weights, which have not come back
+	exchanges int   // the pushes that were not interim
+	steps     int64 // since the latest of those
+	awaited   bool  // and whether that had weights, which have not come back
+	draft     *draft
 	pending   *outgoing       // the push that is not settled yet
 	unsent    sparkjob.Report // of the exchanges that were skipped
 	// A worker that has outrun its exchange may take in many publications at once. Until it has
@@ -85,6 +87,7 @@ type Outcome struct {
 	pause      float64 // see [sparkjob.Reply.Pause]
 	sent       bool    // it has made a push of the weights
 	published  bool    // and that has come back
+	owes       bool    // the fragments have a correction
 	adopted    bool    // staging holds another worker's shared buffers
 	tableBytes int     // that the tables' rows took, both ways
 }
@@ -106,9 +109,11 @@ type wait struct {
 	until       float64 // when to stop waiting for the quorum or the ack
 }
 
-func newLink(settings sparkjob.Settings, hello sparkjob.Hello, shard sparkjob.Shard, staging []float32) *Link {
-	replica := easgd.NewReplica(settings.ExchangeRule(), shard.Blocks(), shard.View(staging))
-	return &Link{machine: newMachine(), settings: settings, hello: hello, shard: shard, replica: replica, outcome: Outcome{pacing: settings.Pacing()}}
+func newLink(settings sparkjob.Settings, hello sparkjob.Hello, shard sparkjob.Shard, placed sparkjob.Placed, windowed bool) *Link {
+	return &Link{
+		machine: newMachine(), settings: settings, hello: hello, shard: shard, outcome: Outcome{pacing: settings.Pacing()},
+		replica: easgd.NewReplica(settings.ExchangeRule(), placed.Blocks, placed.Values), windowed: windowed,
+	}
 }
 
 // Shard returns the link's part of the model.
@@ -206,7 +211,10 @@ func (l *Link) push(o easgd.PushOptions) error {
 	o.Values = l.settings.Lone && (o.Last || mayBeBest || l.replica.Unpruned(o.Density))
 	o.Buffers = o.Last || o.Values || header.EpochEnd != nil || l.exchanges%bufferPeriod == 1
 	o.Shared = (l.exchanges-1)%max(1, min(bufferPeriod, sharedSteps/l.outcome.pacing.Period)) == 0
-	l.awaited = !o.Skip
+	if l.awaited = !o.Skip; l.windowed && !o.Skip {
+		l.draft, l.wait = &draft{header: header, options: o, wait: l.wait}, nil
+		return nil
+	}
 	return l.send(header, o)
 }
 
@@ -252,21 +260,26 @@ func (l *Link) newest() uint64 {
 // shard that is out of reach or slow to answer.
 func (l *Link) hurry(now float64, maySkip, outrun bool) []Action {
 	return l.event(now, func() error {
-		t := l.wait
-		if t == nil || t.joining {
-			return nil
-		}
-		l.pending.outrun = l.pending.outrun || outrun
-		t.publication, t.hurried = t.publication && l.settings.Lockstep(), maySkip
-		// A staleness bound is kept by holding acks back. An elastic worker never hands over
-		// all that it has, so the exchanges that it skipped would be lost.
-		if maySkip && l.settings.Staleness == nil && l.settings.ExchangeRule().Follows {
-			if t.until = now + ackSeconds; l.pending.overdue {
-				t.until = now
-			}
+		if l.draft != nil {
+			l.draft.hurry = func() { l.shortenWait(maySkip, outrun) }
+		} else if l.wait != nil && !l.wait.joining {
+			l.shortenWait(maySkip, outrun)
 		}
 		return nil
 	})
+}
+
+func (l *Link) shortenWait(maySkip, outrun bool) {
+	t := l.wait
+	l.pending.outrun = l.pending.outrun || outrun
+	t.publication, t.hurried = t.publication && l.settings.Lockstep(), maySkip
+	// A staleness bound is kept by holding acks back. An elastic worker never hands over
+	// all that it has, so the exchanges that it skipped would be lost.
+	if maySkip && l.settings.Staleness == nil && l.settings.ExchangeRule().Follows {
+		if t.until = l.now + ackSeconds; l.pending.overdue {
+			t.until = l.now
+		}
+	}
 }
 
 // Tick does what is due by the clock.
@@ -332,6 +345,7 @@ func (l *Link) settle() error {
 		return nil
 	}
 	l.outcome.stop, l.outcome.adopted, l.outcome.tableBytes = l.state.Stop, l.replica.TakeAdopted(), l.replica.TableBytes()-l.tableBytes
+	l.outcome.owes = l.replica.Owes()
 	l.wait, l.tableBytes = nil, l.replica.TableBytes()
 	l.do(Settle{l.outcome})
 	return nil

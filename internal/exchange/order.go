@@ -34,6 +34,13 @@ type Order struct {
 	Copy  bool `json:"copy"`
 	Whole bool `json:"whole"`
 
+	// Either of these, unless it is 0, names a fragment. The window holds its correction, which goes by the Share
+	// whatever Add says, or is to be given its weights. The caller then says [Worker.Passed]. Add and Copy leave fragments out.
+	AddFragment  int `json:"add_fragment"`
+	CopyFragment int `json:"copy_fragment"`
+	// Sweeping says that the next order follows soon: with another fragment, or with the end of the exchange.
+	Sweeping bool `json:"sweeping"`
+
 	// Final ends the caller's wait. It trains, and asks again once it has taken Step steps in all or,
 	// unless that is 0, after Seconds. While it is Exchanging, an order may come before that.
 	Final      bool    `json:"final"`
@@ -60,10 +67,10 @@ type Copied struct {
 	Rows    []int64 `json:"-"`
 }
 
-// Add carries out an order's Add and Adopt on a flat vector of weights. It may be called beside any event.
+// Add carries out an order's Add, Adopt and AddFragment on a flat vector of weights. It may be called beside any event.
 func (w *Worker) Add(o Order, weights []float32) {
-	add := func(from, n int, share float32) {
-		for i, x := range w.staging[from : from+n] {
+	add := func(from int, values []float32, share float32) {
+		for i, x := range values {
 			if share > 0 {
 				x = share * (x - weights[from+i])
 			}
@@ -72,19 +79,31 @@ func (w *Worker) Add(o Order, weights []float32) {
 	}
 	for _, l := range w.links {
 		for _, span := range l.shard {
-			switch {
+			switch staged := w.staging[span.Offset:][:span.Len]; {
 			case o.Adopt && span.Shared:
-				copy(weights[span.Offset:][:span.Len], w.staging[span.Offset:])
+				copy(weights[span.Offset:], staged)
 			case !o.Add || span.Buffer:
-			case span.Width == 0:
-				add(span.Offset, span.Len, o.Share)
-			case !o.Partial:
-				add(span.Offset, span.Len, 0)
+			case span.Width == 0 && len(w.fragments) == 0:
+				add(span.Offset, staged, o.Share)
+			case span.Width > 0 && !o.Partial:
+				add(span.Offset, staged, 0)
 			}
 		}
 		for _, row := range l.shard.RowsAt(o.Rows) {
 			span := l.shard[row.Block]
-			add(span.Offset+row.Index*span.Width, span.Width, 0)
+			from := span.Offset + row.Index*span.Width
+			add(from, w.staging[from:][:span.Width], 0)
+		}
+	}
+	w.inWindow(o.AddFragment, func(offset int, values []float32) { add(offset, values, o.Share) })
+}
+
+// inWindow calls f with each range of a fragment, unless that is 0: its place in the flat vector, and its part of the window.
+func (w *Worker) inWindow(fragment int, f func(offset int, values []float32)) {
+	if window := w.options.Window; fragment > 0 {
+		for _, r := range w.fragments[fragment-1] {
+			f(r.Offset, window[:r.Len])
+			window = window[r.Len:]
 		}
 	}
 }

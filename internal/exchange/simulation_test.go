@@ -76,6 +76,7 @@ type simulation struct {
 	pushed                     map[[2]int64]bool // each rank and step at which it has handed over its weights
 	rows                       []row             // of the tables
 	accelerated, hasExtraState bool
+	window                     int // the values in each worker's, if it has one
 	servers                    []*server
 	trainers                   []*trainer // each rank's latest attempt
 	unfinished                 int
@@ -106,6 +107,11 @@ func newSimulation(seed uint64, settings sparkjob.Settings) *simulation {
 	for _, place := range settings.TablePlaces(s.layout) {
 		for i, table := 0, s.layout[place]; i < table.Shape[0]; i++ {
 			s.rows = append(s.rows, row{s.layout[:place].Len() + i*table.Shape[1], table.Shape[1]})
+		}
+	}
+	if seed%3 == 2 && settings.ExchangeRule().Fragmented {
+		for _, span := range slices.Concat(settings.Split(s.layout)...) {
+			s.window = max(s.window, span.Len)
 		}
 	}
 	s.initial, s.target, s.noise = normal(s.rng, layout.Len(), 1), normal(s.rng, weights, 1), normal(s.rng, 2*weights, 0.01)

@@ -45,6 +45,10 @@ func (t *trainer) join() {
 	t.x, t.staging, t.touched = slices.Clone(t.initial), slices.Clone(t.initial), map[int]bool{}
 	t.then = func() {
 		copy(t.x, t.staging)
+		for i := range t.worker.Fragments() {
+			t.worker.Stage(i + 1)
+			t.worker.inWindow(i+1, func(offset int, values []float32) { copy(t.x[offset:], values) })
+		}
 		t.at, t.quota = t.worker.Position(), cmp.Or(t.quota, t.plan())
 		t.report = sparkjob.Report{Planned: t.quota}
 		if t.note("%v goes on from step %d", t, t.at.Steps); t.at.Steps > 0 && !t.pushed[[2]int64{int64(t.rank), t.at.Steps}] {
@@ -129,11 +133,7 @@ func (t *trainer) learn(share float32) {
 }
 
 func (t *trainer) ask(need Need, then func()) {
-	if t.need, t.then = need, then; need == Leave {
-		for i := range marks {
-			t.x[weights+i] += t.target[(i+t.rank)%weights]
-		}
-	}
+	t.need, t.then = need, then
 	t.toWorker(t.worker.Ask(t.now, need, t.at.Steps))
 	t.obey()
 }
@@ -155,6 +155,9 @@ func (t *trainer) obey() {
 		if t.worker.Add(o, t.x); o.Resend {
 			maps.Copy(t.touched, t.named)
 		}
+		if t.copyFragment(o.CopyFragment); o.AddFragment+o.CopyFragment > 0 {
+			t.toWorker(t.worker.Passed(t.now))
+		}
 		then := t.then
 		resume := func() {
 			if o.Copy {
@@ -175,9 +178,18 @@ func (t *trainer) obey() {
 	}
 }
 
+func (t *trainer) copyFragment(fragment int) {
+	t.worker.inWindow(fragment, func(offset int, values []float32) { copy(values, t.x[offset:]) })
+}
+
 // copyOut spoils the rows that it does not name, which the exchange must not read.
 func (t *trainer) copyOut(o Order) {
 	t.note("%v pushes at step %d, for %q", t, t.at.Steps, t.need)
+	if t.need == Leave {
+		for i := range marks {
+			t.x[weights+i] += t.target[(i+t.rank)%weights]
+		}
+	}
 	if copy(t.staging, t.x); !t.worker.interim {
 		t.pushed[[2]int64{int64(t.rank), t.at.Steps}] = true
 	}

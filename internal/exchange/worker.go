@@ -22,6 +22,8 @@ type WorkerOptions struct {
 	QuorumWait float64 `json:"quorum_wait"`
 	// Accelerated says that steps run on a device, which would stand idle if they waited for the CPU.
 	Accelerated bool `json:"accelerated"`
+	// Window, if it is not empty, takes the place of the dense weights in staging; see [sparkjob.Settings.WindowLen].
+	Window []float32 `json:"-"`
 }
 
 // Worker is a worker's loop: it decides when to push, wait, correct and leave. Its caller trains,
@@ -35,6 +37,9 @@ type Worker struct {
 	options  WorkerOptions
 	links    []*Link
 	staging  []float32
+
+	fragments []sparkjob.Fragment
+	sweep     sweep
 
 	outcomes     []Outcome // by shard, of the latest join or exchange
 	unsettled    int       // links
@@ -58,14 +63,17 @@ type Worker struct {
 func NewWorker(settings sparkjob.Settings, layout sparkjob.Layout, id sparkjob.Identity, job string, staging []float32, options WorkerOptions) (*Worker, []*Link) {
 	w := &Worker{machine: newMachine(), settings: settings, options: options, staging: staging, outcomes: make([]Outcome, settings.Shards)}
 	hello := sparkjob.Hello{Job: job, Identity: id, LayoutDigest: layout.Digest()}
-	for i, shard := range settings.Split(layout) {
+	shards := settings.Split(layout)
+	placed, fragments := sparkjob.Place(shards, staging, options.Window)
+	w.fragments = fragments
+	for i, shard := range shards {
 		hello.Shard = i
-		w.links = append(w.links, newLink(settings, hello, shard, staging))
+		w.links = append(w.links, newLink(settings, hello, shard, placed[i], len(fragments) > 0))
 	}
 	return w, w.links
 }
 
-// Join enters the job. Its order has the caller load the published centre from staging.
+// Join enters the job. Its order has the caller load the published centre from staging, and then each fragment after a [Worker.Stage].
 func (w *Worker) Join(now float64) []Action {
 	w.now, w.need, w.unsettled = now, Rest, len(w.links)
 	options := w.options
@@ -105,25 +113,36 @@ func (w *Worker) Copied(now float64, c Copied) []Action {
 		w.need = Rest
 		w.hurry()
 	}
+	if len(w.fragments) > 0 && !w.interim {
+		w.beginSweep(sweep{})
+	}
 	return w.take()
 }
 
 // Settled takes a link's [Settle].
 func (w *Worker) Settled(now float64, shard int, outcome Outcome) []Action {
-	w.outcomes[shard], w.tableBytes = outcome, w.tableBytes+outcome.tableBytes
+	w.now, w.outcomes[shard], w.tableBytes = now, outcome, w.tableBytes+outcome.tableBytes
+	w.settle()
+	return w.take()
+}
+
+func (w *Worker) settle() {
 	if w.unsettled--; w.unsettled > 0 {
-		return nil
+		return
 	}
 	if pause := w.outcomes[0].pause; pause > 0 {
-		w.pushAt = now + pause
+		w.pushAt = w.now + pause
 	}
-	if w.now = now; !w.joined {
+	if !w.joined {
 		w.agree()
 	} else if !w.left {
 		w.correct()
 	}
-	w.order()
-	return w.take()
+	if !w.left && slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return o.owes }) {
+		w.beginSweep(sweep{adding: true, share: w.next.Share})
+	} else {
+		w.order()
+	}
 }
 
 // agree goes on from the earliest of the shards' positions, since one of them may have lost steps in a restart.
@@ -134,7 +153,7 @@ func (w *Worker) agree() {
 	w.joined, w.position, w.steps = true, at, at.Steps
 	w.schedule = schedule{pushed: at.Steps, began: w.now, reported: w.now}
 	w.do(ToLinks{func(l *Link, _ float64) []Action { l.moveTo(at); return nil }})
-	w.stage()
+	w.Stage(0)
 }
 
 // correct makes an order of the correction in staging. What a worker has learnt since its push, it
@@ -183,6 +202,7 @@ func (w *Worker) order() {
 func (w *Worker) answer(final bool) {
 	o, news := w.next, w.outcomes[0]
 	o.Exchanging = o.Copy || w.unsettled > 0
+	o.Sweeping = w.sweep.fragment > 0 && (w.sweep.adding || o.CopyFragment < len(w.fragments)) || o.Copy && len(w.fragments) > 0 && !w.interim
 	o.Final, o.Stop = final, news.stop
 	o.Batch, o.Quota, o.From, o.To = news.assignment.Batch, news.assignment.Quota, news.assignment.From, news.assignment.To
 	o.Damping = cmp.Or(news.assignment.Damping, 1)
@@ -199,16 +219,9 @@ func (w *Worker) answer(final bool) {
 // Position returns how far the rank had come with its latest push or, before one, with earlier workers.
 func (w *Worker) Position() sparkjob.Position { return w.position }
 
-// Stage may follow Rest. It replaces the weights in staging by the job's model: the published
-// centre, unless the worker trains alone.
-func (w *Worker) Stage() {
-	if !w.settings.Lone {
-		w.stage()
-	}
-}
-
-func (w *Worker) stage() {
+// Stage may follow Join or Rest. It writes a fragment of the published centre to the window or, given 0, all the rest to staging.
+func (w *Worker) Stage(fragment int) {
 	for _, l := range w.links {
-		l.replica.Stage()
+		l.replica.Stage(fragment)
 	}
 }

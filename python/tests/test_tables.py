@@ -72,7 +72,7 @@ def test_a_worker_whose_peer_never_comes_gives_the_table_of_a_plain_loop(kind, s
 
 def test_an_exchange_leaves_the_other_rows_of_the_shared_vector_alone():
     with sw.Job(net := Net(), 1, staleness=0) as job, sw.Worker(job.ticket, net) as worker:
-        untouched = worker._agent.staging[64 * 80 + 80 :][600 : 6 * ROWS]
+        untouched = worker._staging.values[64 * 80 + 80 :][600 : 6 * ROWS]
         untouched[:] = np.nan
         train(net, worker.step, ids=lambda step: torch.tensor([[step % 100]]))
         assert np.isnan(untouched).all()

@@ -5,18 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import mmap
 import os
 import select
 import signal
 import subprocess
-import tempfile
 import threading
 import weakref
 from typing import IO, Any, cast
-
-import numpy as np
-from numpy.typing import NDArray
 
 from . import binary
 from .errors import HostLostError, SparsewireError, TransientError
@@ -32,33 +27,26 @@ _running: weakref.WeakSet[Agent] = weakref.WeakSet()
 
 
 class Agent:
-    """A running agent, and the staging vector of so many float32 `values` that it shares with this process.
+    """A running agent, which maps the `staging` file of float32 values, if it is given one.
 
     It ends when it is closed or collected, or when this process dies, however that happens.
     """
 
-    def __init__(self, values: int = 0, *, inherits: int | None = None) -> None:
+    def __init__(self, staging: IO[bytes] | None = None, *, inherits: int | None = None) -> None:
         # The agent bounds its own waits, and says why. This one is for an agent that is itself stuck.
         self.deadline = 600.0
         self._lock, self._writing = threading.Lock(), threading.Lock()
         self._answer = bytearray()
-        with _anonymous_file() as file:
-            file.truncate(max(1, 4 * values))
-            self.staging: NDArray[np.float32] = np.frombuffer(mmap.mmap(file.fileno(), 0), np.float32, values)
-            process = subprocess.Popen(
-                [
-                    binary.path(),
-                    "agent",
-                    f"--parent={os.getpid()}",
-                    f"--staging={file.fileno()}",
-                    f"--messages={VERSION}",
-                ],
-                bufsize=0,  # a buffer has a lock, which a fork could copy while a beat holds it
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pass_fds=[file.fileno(), *([inherits] if inherits else [])],
-                start_new_session=True,  # Ctrl-C is for the owner, who may still want the model
-            )
+        files = {"--staging": staging.fileno()} if staging else {}
+        flags = {"--parent": os.getpid(), "--messages": VERSION} | files
+        process = subprocess.Popen(
+            [binary.path(), "agent", *(f"{flag}={value}" for flag, value in flags.items())],
+            bufsize=0,  # a buffer has a lock, which a fork could copy while a beat holds it
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=[*files.values(), *([inherits] if inherits else [])],
+            start_new_session=True,  # Ctrl-C is for the owner, who may still want the model
+        )
         assert process.stdin is not None
         assert process.stdout is not None
         self._process, self._commands, self._answers = process, process.stdin, process.stdout
@@ -97,8 +85,9 @@ class Agent:
             while line:
                 line = line[self._commands.write(line) :]
 
-    def has_answer(self) -> bool:
-        return b"\n" in self._answer or bool(self._poll.poll(0))
+    def has_answer(self, seconds: float = 0) -> bool:
+        """Waits so long for one, in whole milliseconds."""
+        return b"\n" in self._answer or bool(self._poll.poll(int(1000 * seconds)))
 
     def receive(self, command: type[Command[Result]]) -> Result:
         """Returns the result of the `command` that was sent. It waits on while a transfer advances."""
@@ -135,13 +124,6 @@ class Agent:
         if self._finalizer.detach():
             self._commands.close()
             self._answers.close()
-
-
-def _anonymous_file() -> IO[bytes]:
-    """Containers often have only 64 MB of named shared memory, and a name could outlive its owner."""
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("sparsewire"), "r+b")
-    return tempfile.TemporaryFile()
 
 
 def _stop(process: subprocess.Popen[bytes], commands: IO[bytes], answers: IO[bytes]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .tensors import LARGEST, Adapter, Flat
+from .tensors import LARGEST, Adapter
 
 _GROWTH = 3  # of the weights, which ends the opening
 _RISE = 10
@@ -18,9 +18,9 @@ class Baseline:
     blown up already. The opening uses the staging vector, so it ends with the first push.
     """
 
-    def __init__(self, adapter: Adapter, staging: Flat) -> None:
-        self._adapter, self._staging = adapter, staging
-        self._start, self._open = adapter.squares(staging), True
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+        self._start, self._open = adapter.squares(), True
         self._opening: list[float] = []
         self._latest: list[float] = []
         self._level = 0.0  # the opening's mean or the highest spike
@@ -31,7 +31,7 @@ class Baseline:
             return
         if abs(value := float(loss.detach() if hasattr(loss, "detach") else loss)) <= LARGEST:
             self._opening.append(value)
-        now = self._adapter.squares(self._staging)
+        now = self._adapter.squares()
         self._open = not any(self._opening) or (now is not None and now <= _GROWTH**2 * (self._start or 0))
 
     def take(self, losses: Sequence[float]) -> dict[str, float]:

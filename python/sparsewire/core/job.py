@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from .errors import SparsewireError
 from .extra_state import ExtraState
 from .request import request
 from .settings import JobKeywords, JobSettings
+from .spool import Spool
 from .summary import Summary
 from .tensors import adapt
 
@@ -57,12 +59,13 @@ class Job(JobKeywords):
         order["tables"], order["shared"] = adapter.tables, adapter.shared
         self._final: Summary | None = None
         self._failed = False
+        self._spool = Spool(adapter.size)
+        weakref.finalize(self, self._spool.close)
+        self._spool.write(adapter)
         with hadoop.lent(order["checkpoint_dir"]) as order["hadoop"]:
-            self._agent = Agent(adapter.size, inherits=order["hadoop"].get("socket"))
+            self._agent = Agent(self._spool.file, inherits=order["hadoop"].get("socket"))
         try:
             self._agent.deadline = self._agent.call(messages.Check(order, []))["timeout"] + GRACE_SECONDS
-            adapter.bind(self._agent.staging)
-            adapter.store()
             created = self._create(messages.Create(order, adapter.layout, run or {"rows": "", "id": "", "length": 0}))
             #: What each Worker needs to join.
             self.ticket = Ticket(**created["ticket"])
@@ -89,8 +92,7 @@ class Job(JobKeywords):
         """Loads the centre into `model`: as it is now or, for a job with `patience`, as it was at the best epoch."""
         adapter = adapt(model)
         rest = self._agent.call(messages.Pull(adapter.layout, best))
-        adapter.bind(self._agent.staging)
-        adapter.load()
+        self._spool.read(adapter)
         ExtraState(adapter).merge(notes.contents(rest))
 
     @property
@@ -112,9 +114,7 @@ class Job(JobKeywords):
 
     def _conclude(self, model: Any, *, best: bool) -> None:
         """Has the last checkpoint hold `model`, which was pulled and may have been changed since."""
-        adapter = adapt(model)
-        adapter.bind(self._agent.staging)
-        adapter.store()
+        self._spool.write(adapt(model))
         self._agent.call(messages.Conclude(best))
 
     def _salvage(self, folder: str = "") -> str:
@@ -126,7 +126,7 @@ class Job(JobKeywords):
         if self._final is not None:
             return
         # Servers that have died must not hide the error that they caused.
-        with self._agent, contextlib.suppress(SparsewireError):
+        with contextlib.closing(self._spool), self._agent, contextlib.suppress(SparsewireError):
             self._final = self.summary
             try:
                 if not self._final.diverged:

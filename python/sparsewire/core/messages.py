@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 10
+VERSION = 11
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -144,6 +144,27 @@ class Notes(Command[list[Json]]):
     epoch: int
 
 
+class Prepared(TypedDict):
+    tables: list[int]
+    fragments: list[list[Json]]
+
+
+@dataclass(frozen=True)
+class Prepare(Command[Prepared]):
+    ticket: Json
+    layout: list[Json]
+    rank: int
+    attempt: int
+    quorum: int
+    quorum_wait: float
+    accelerated: bool
+
+
+@dataclass(frozen=True)
+class Prime(Command[None]):
+    fragment: int
+
+
 class Order(TypedDict):
     add: bool
     share: float
@@ -152,6 +173,9 @@ class Order(TypedDict):
     adopt: bool
     copy: bool
     whole: bool
+    add_fragment: int
+    copy_fragment: int
+    sweeping: bool
     final: bool
     step: int
     seconds: float
@@ -171,24 +195,17 @@ class Joined(TypedDict):
     epochs: int
     epoch_steps: int
     epoch_samples: int
-    tables: list[int]
     order: Order
 
 
 @dataclass(frozen=True)
 class Join(Command[Joined]):
-    ticket: Json
-    layout: list[Json]
-    rank: int
-    attempt: int
-    quorum: int
-    quorum_wait: float
-    accelerated: bool
+    pass
 
 
 @dataclass(frozen=True)
 class Stage(Command[None]):
-    pass
+    fragment: int
 
 
 @dataclass(frozen=True)
@@ -202,6 +219,11 @@ class Copied(Command[None]):
     report: Json
     partial: bool
     rows: str
+
+
+@dataclass(frozen=True)
+class Passed(Command[None]):
+    pass
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ class Tally:
         self._losses: list[Any] = []
         self._began: float | None = None  # of the step in progress, if its time counts
         self._timed_batch, self._timed_steps, self._seconds = 0, 0, 0.0
+        #: The time of the latest step that was timed.
+        self.step_seconds = 0.0
 
     def start_clock(self) -> None:
         self._began = time.perf_counter()
@@ -39,7 +41,8 @@ class Tally:
         if samples != self._timed_batch:
             self._timed_batch, self._timed_steps, self._seconds = samples, 0, 0.0
         self._timed_steps += 1
-        self._seconds += time.perf_counter() - self._began
+        self.step_seconds = time.perf_counter() - self._began
+        self._seconds += self.step_seconds
 
     def losses(self) -> list[float]:
         """Leaves out NaN, which is the mean loss of a batch with nothing to count, and what has overflowed."""

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import SparsewireError
+from .pieces import Flat as Flat
+from .pieces import Piece, cut
 from .tables import Rows, TouchedRows
 
 Kind = Literal["weight", "buffer", "frozen"]
-Flat = NDArray[np.float32]
 
 LARGEST = 1e30  # of the values that can travel
 _SAMPLE = 1 << 18  # weights that are cheap to copy at every step
@@ -102,61 +103,80 @@ class Adapter(ABC):
         """The places in the layout, as in "0,3", of the buffers that all workers take from one."""
         return ",".join(str(place) for place, tensor in enumerate(self.layout) if tensor["name"] in self._shared)
 
-    def _split(self, flat: Flat) -> list[Flat]:
-        ends = np.cumsum([math.prod(tensor.shape) for tensor in self._exchanged])
-        return [part.reshape(t.shape) for part, t in zip(np.split(flat, ends), self._exchanged, strict=False)]
+    def cut(self, ranges: Sequence[tuple[int, int]], window: Flat) -> list[Piece]:
+        """Returns the pieces in some ranges of the flat vector, each an offset and a length, as a window holds them."""
+        return cut([tensor.shape for tensor in self._exchanged], ranges, window)
 
-    @abstractmethod
-    def bind(self, flat: Flat) -> None:
-        """Names the vector that the other methods use."""
+    def bind(self, flat: Flat, fragments: Sequence[Sequence[Piece]] = ()) -> None:
+        """Names the vector that the methods without pieces use. They leave out the tensors that are in `fragments`."""
+        self._whole = {piece.place: piece for piece in self.cut([(0, self.size)], flat)}
+        windowed = {piece.place for fragment in fragments for piece in fragment}
+        self._staged = [piece for piece in self._whole.values() if piece.place not in windowed]
+
+    def _is_weight(self, piece: Piece) -> bool:
+        return self._exchanged[piece.place].kind == "weight"
 
     def store(self) -> None:
         """Copies the weights and buffers to the vector."""
-        self._store(range(len(self._exchanged)))
+        self.store_pieces(self._staged)
 
-    def squares(self, flat: Flat) -> float | None:
-        """Sums the squares of the smallest tensors' weights, by way of the bound vector. None if all are large."""
-        weights = sorted((math.prod(t.shape), i) for i, t in enumerate(self._exchanged) if t.kind == "weight")
-        totals = np.cumsum([size for size, _ in weights])
-        if not (places := [i for (_, i), total in zip(weights, totals, strict=True) if total <= _SAMPLE]):
+    def squares(self) -> float | None:
+        """Sums the squares of the smallest tensors' weights, by way of the vector. None if all are large."""
+        weights = sorted(filter(self._is_weight, self._whole.values()), key=lambda piece: piece.view.size)
+        totals = np.cumsum([piece.view.size for piece in weights])
+        if not (pieces := [piece for piece, total in zip(weights, totals, strict=True) if total <= _SAMPLE]):
             return None
-        self._store(places)
-        views = self._split(flat)
-        return sum(float(np.square(views[i], dtype=np.float64).sum()) for i in places)
+        self.store_pieces(pieces)
+        return sum(float(np.square(piece.view, dtype=np.float64).sum()) for piece in pieces)
 
     @abstractmethod
-    def _store(self, places: Sequence[int]) -> None: ...
+    def store_pieces(self, pieces: Sequence[Piece]) -> None: ...
 
     def load(self, *, buffers: bool = True) -> None:
-        """Sets the model from the vector. A value that is already equal as float32 keeps its further digits."""
-        self._load([i for i, tensor in enumerate(self._exchanged) if buffers or tensor.kind == "weight"])
+        """Sets the model from the vector. Any fragments must come first."""
+        self.load_pieces(self._staged, buffers=buffers)
+        self.loaded(buffers=buffers)
+
+    def load_pieces(self, pieces: Sequence[Piece], *, buffers: bool = True) -> None:
+        """A value that is already equal as float32 keeps its further digits."""
+        for piece in pieces:
+            if buffers or self._is_weight(piece):
+                self._load(piece)
+
+    def loaded(self, *, buffers: bool) -> None:
+        """Follows the last piece of a whole model."""
+        return
 
     def adopt(self) -> None:
         """Sets the `shared` buffers from the vector."""
-        self._load([i for i, tensor in enumerate(self._exchanged) if tensor.name in self._shared])
+        self.load_pieces([piece for piece in self._staged if self._exchanged[piece.place].name in self._shared])
 
     @abstractmethod
-    def _load(self, places: Sequence[int]) -> None: ...
+    def _load(self, piece: Piece) -> None: ...
 
     def add(self, share: float = 0) -> None:
         """Adds the vector to the weights or, given a `share`, moves all but tables that much of the way towards it."""
-        for i, tensor in enumerate(self._exchanged):
-            if tensor.kind == "weight":
-                self._add(i, 0 if i in self._tables else share)
+        self.add_pieces(self._staged, share)
+
+    def add_pieces(self, pieces: Sequence[Piece], share: float) -> None:
+        for piece in filter(self._is_weight, pieces):
+            self._add(piece, 0 if piece.place in self._tables else share)
 
     @abstractmethod
-    def _add(self, i: int, share: float) -> None: ...
+    def _add(self, piece: Piece, share: float) -> None: ...
 
     def watch(self, tables: Sequence[int]) -> None:
         """Names, by their places in the layout, the tables that go row by row. `unwatch` must follow."""
         names = {self.layout[place]["name"] for place in tables}
         self._tables = [i for i, tensor in enumerate(self._exchanged) if tensor.name in names]
         starts = np.cumsum([0, *(math.prod(tensor.shape) for tensor in self._exchanged)])
-        self._touched = [rows for i in self._tables if (rows := self._follow(i, int(starts[i])))]
+        self._touched = [
+            rows for i in self._tables if i in self._whole and (rows := self._follow(self._whole[i], int(starts[i])))
+        ]
         if len(self._touched) < len(self._tables):
             self.unwatch()
 
-    def _follow(self, i: int, start: int) -> TouchedRows | None:
+    def _follow(self, table: Piece, start: int) -> TouchedRows | None:
         """Starts to note which rows of a table are used, if the framework can."""
         return None
 
@@ -173,16 +193,17 @@ class Adapter(ABC):
             self.unwatch()
             self.store()
             return None
-        self._store([i for i in range(len(self._exchanged)) if i not in self._tables])
+        self.store_pieces(self._beside_tables())
         return np.concatenate([table.store() for table in self._touched])
 
     def add_moved(self, share: float, starts: Rows, *, taken: bool) -> None:
         """Is `add` after such a copy, when the tables hold a correction only in some rows."""
-        for i, tensor in enumerate(self._exchanged):
-            if tensor.kind == "weight" and i not in self._tables:
-                self._add(i, share)
+        self.add_pieces(self._beside_tables(), share)
         for table in self._touched:
             table.add(starts, taken=taken)
+
+    def _beside_tables(self) -> list[Piece]:
+        return [piece for piece in self._staged if piece.place not in self._tables]
 
     def damp(self, factor: float) -> None:
         """Has the model's optimizers step at this factor on their rates, if the framework has any, until `undamp`."""

@@ -14,14 +14,18 @@ from typing import Any
 import numpy as np
 
 from . import messages, notes
-from .agent import Agent
 from .baseline import Baseline
 from .errors import SparsewireError
 from .extra_state import ExtraState
 from .job import GRACE_SECONDS, Ticket
 from .pulse import Pulse
+from .spool import Spool
+from .staging import Staging
 from .tally import Tally
 from .tensors import LARGEST, adapt
+
+#: The share of a step's time for which the loop passes fragments before it trains on. The rest follow later steps.
+_SWEEP_SHARE = 0.25
 
 
 class Worker:
@@ -77,18 +81,19 @@ class Worker:
         self._may_damp = ticket.settings["rule"] == "whiten" and ticket.settings["workers"] > 1
         self._adapter = adapt(model)
         self._ticket, self._extra_state = ticket, ExtraState(self._adapter, follow=True)
-        self._agent = Agent(self._adapter.size)
+        self._staging = Staging(self._adapter)
+        self._agent = self._staging.agent
         self._pulse = Pulse(self._agent, ticket.settings["lease"], ticket.settings["timeout"])
         with self._closing_on_error():
             self._agent.deadline = ticket.settings["timeout"] + wait_seconds + GRACE_SECONDS
-            self._adapter.bind(self._agent.staging)
-            self._adapter.store()
             accelerated = self._adapter.on_accelerator()
-            state = self._agent.call(messages.Join(vars(ticket), self._adapter.layout, *join, accelerated))
-            self._adapter.load()
+            prepared = self._agent.call(messages.Prepare(vars(ticket), self._adapter.layout, *join, accelerated))
+            self._staging.prime(prepared["fragments"])
+            state = self._agent.call(messages.Join())
+            self._staging.load()
             self._extra_state.merge(notes.fetch(self._agent, ticket, notes.EXTRA_STATE))
-            self._baseline = Baseline(self._adapter, self._agent.staging)
-            self._adapter.watch(state["tables"])
+            self._baseline = Baseline(self._adapter)
+            self._adapter.watch(prepared["tables"])
         #: The steps, samples and epochs of this rank, those of earlier attempts included.
         self.steps: int = state["steps"]
         self.samples: int = state["samples"]
@@ -159,15 +164,23 @@ class Worker:
         due = self.steps >= self._due_step or time.monotonic() >= self._due_time
         self._baseline.add(loss)
         self._tally.add(loss, samples, whole=size in (None, samples), due=due)
+        until = time.monotonic() + _SWEEP_SHARE * self._tally.step_seconds
         if due:
             self._ask("train")
-        elif self._exchanging and self._agent.has_answer():
-            with self._closing_on_error():
-                self._obey(self._agent.receive(messages.Ask))
+        if self._exchanging and (self._sweeping or not due):
+            self._obey_news(until)
         if self.batch_size == size:
             self._tally.start_clock()
         else:
             self._tally.stop_clock()
+
+    def _obey_news(self, until: float) -> None:
+        """Obeys an order that has come unasked. If fragments follow it, it waits for those until a time."""
+        with self._closing_on_error():
+            while self._agent.has_answer(max(0, until - time.monotonic()) if self._sweeping else 0):
+                self._obey(self._agent.receive(messages.Ask))
+                if not self._sweeping or time.monotonic() >= until:
+                    return
 
     def end_epoch(self, validation_loss: float | None = None, validation_weight: float = 1.0) -> None:
         """Adds to the job's history. The workers' validation losses are averaged by their weights.
@@ -204,16 +217,16 @@ class Worker:
         """
         self._check_open()
         self._collect()
-        self._adapter.store()
-        own = self._agent.staging.copy()
-        self._agent.call(messages.Stage())
-        self._adapter.load(buffers=False)
-        try:
-            yield
-        finally:
-            self._agent.staging[:] = own
-            self._adapter.load(buffers=False)
-            self._tally.stop_clock()
+        with contextlib.closing(Spool(self._adapter.size)) as own:
+            own.write(self._adapter)
+            if self._ticket.settings["workers"] > 1:
+                self._agent.call(messages.Stage(0))
+                self._staging.load(buffers=False)
+            try:
+                yield
+            finally:
+                own.read(self._adapter, buffers=False)
+                self._tally.stop_clock()
 
     def close(self) -> None:
         """Hands over what has not been sent yet, and leaves the job."""
@@ -245,6 +258,12 @@ class Worker:
             self._adapter.add(order["share"])
         if order["adopt"]:
             self._adapter.adopt()
+        if order["add_fragment"]:
+            self._staging.add(order["add_fragment"], order["share"])
+        if order["copy_fragment"]:
+            self._staging.store(order["copy_fragment"])
+        if order["add_fragment"] or order["copy_fragment"]:
+            self._agent.send(messages.Passed())
         self._hear(order)
 
     def _copy(self, need: str, report: dict[str, Any], *, whole: bool) -> None:
@@ -260,6 +279,7 @@ class Worker:
 
     def _hear(self, order: messages.Order) -> None:
         self.should_stop, self._exchanging = order["stop"], order["exchanging"]
+        self._sweeping = order["sweeping"]
         self._due_step, self._due_time = order["step"], time.monotonic() + (order["seconds"] or math.inf)
         if (quota := order["quota"] or self._quota) != self._quota and self._quota:
             self._anchor = self.samples, self._share_done()

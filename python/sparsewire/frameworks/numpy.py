@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.pieces import Piece
 from ..core.tensors import Adapter, Flat, Tensor, whole
 
 
@@ -36,26 +37,28 @@ class NumpyAdapter(Adapter):
         self.small_integers = [t.name for t, array in arrays if array.dtype.kind in "iub" and array.itemsize < 4]
         self._carries = [np.zeros(a.shape, np.float32) if a.dtype == np.float16 else None for a in self._arrays]
 
-    def bind(self, flat: Flat) -> None:
-        self._slots = list(zip(self._arrays, self._split(flat), self._carries, strict=True))
+    def _parts(self, piece: Piece) -> tuple[NDArray[Any], Flat, Flat | None]:
+        carry = self._carries[piece.place]
+        return self._arrays[piece.place][piece.where], piece.view, None if carry is None else carry[piece.where]
 
-    def _store(self, places: Sequence[int]) -> None:
-        for array, view, carry in (self._slots[i] for i in places):
+    def store_pieces(self, pieces: Sequence[Piece]) -> None:
+        for array, view, carry in map(self._parts, pieces):
             np.copyto(view, array, casting="unsafe")
             if carry is not None:
                 view += carry
 
-    def _load(self, places: Sequence[int]) -> None:
-        for array, view, carry in (self._slots[i] for i in places):
-            values = view if array.dtype.kind == "f" else whole(view, array.dtype)
-            np.copyto(array, values, "unsafe", where=array.astype(np.float32) != view)
-            if carry is not None:
-                np.subtract(view, array, out=carry)
+    def _load(self, piece: Piece) -> None:
+        array, view, carry = self._parts(piece)
+        values = view if array.dtype.kind == "f" else whole(view, array.dtype)
+        np.copyto(array, values, "unsafe", where=array.dtype == view.dtype or array.astype(np.float32) != view)
+        if carry is not None:
+            np.subtract(view, array, out=carry)
 
-    def _add(self, i: int, share: float) -> None:
-        array, view, carry = self._slots[i]
+    def _add(self, piece: Piece, share: float) -> None:
+        array, view, carry = self._parts(piece)
         if share:
-            np.multiply(view - array if carry is None else view - array - carry, share, out=view, casting="unsafe")
+            np.subtract(view, array if carry is None else array + carry, out=view, casting="unsafe")
+            view *= share
         if carry is None:
             array += view
         else:

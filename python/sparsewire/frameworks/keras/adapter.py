@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.pieces import Piece
 from ...core.tables import TouchedRows, is_long
 from ...core.tensors import LARGEST, Adapter, Flat, Kind, Start, Tensor, starts_of, whole
 from . import constraints, optimizers
@@ -43,47 +44,40 @@ class KerasAdapter(Adapter):
         read = state - {id(variable) for layer in norms for variable in layer.weights}
         floats = {name for name, variable in self._named.items() if id(variable) in read and "float" in variable.dtype}
         self._shared = floats - starts.keys()
-        self._weights = [tensor.kind == "weight" for tensor in self._exchanged]
+        self._changed: set[int] = set()
         self._damping: float | None = None
         self._carries: dict[int, Flat] = {}
         self._lookups = {id(layer.embeddings): layer for layer in layers_of(model) if _is_table(layer)}
         tables = self._lookups.keys() & trainable
         self.tables = ",".join(str(place) for place, variable in enumerate(model.weights) if id(variable) in tables)
 
-    def bind(self, flat: Flat) -> None:
-        self._views = self._split(flat)
+    def store_pieces(self, pieces: Sequence[Piece]) -> None:
+        for piece in pieces:
+            piece.view[...] = self._read(piece)
 
-    def _store(self, places: Sequence[int]) -> None:
-        for i in places:
-            self._views[i][...] = self._read(i)
-
-    def _follow(self, i: int, start: int) -> TouchedRows | None:
-        layer = self._lookups.get(id(self._variables[i]))
+    def _follow(self, table: Piece, start: int) -> TouchedRows | None:
+        layer = self._lookups.get(id(self._variables[table.place]))
         if layer is None or keras.backend.backend() != "tensorflow":
             return None
         if layer.embeddings.constraint is not None or optimizers.averaging(self._model):  # these move any row
             return None
         from .touched_rows import LookedUpRows  # it imports TensorFlow
 
-        return LookedUpRows(layer, self._views[i], start) if LookedUpRows.can_follow(layer) else None
+        return LookedUpRows(layer, table.view, start) if LookedUpRows.can_follow(layer) else None
 
-    def _load(self, places: Sequence[int]) -> None:
-        for i in places:
-            own, view = self._variables[i].numpy(), self._views[i]
-            values = view if "float" in self._variables[i].dtype else whole(view, own.dtype)
-            self._write(i, np.where(same := own.astype(np.float32) == view, own, values))
-            if not same.all():  # initial weights are left as `model.fit` starts from them
-                constraints.enforce(self._variables[i])
+    def _load(self, piece: Piece) -> None:
+        own, view = self._part(piece), piece.view
+        values = view if "float" in self._variables[piece.place].dtype else whole(view, own.dtype)
+        same = own.astype(np.float32) == view
+        self._write(piece, np.where(same, own, values), changed=not same.all())  # initial weights stay as they are
 
-    def load(self, *, buffers: bool = True) -> None:
-        super().load(buffers=buffers)
+    def loaded(self, *, buffers: bool) -> None:
         if buffers:
             refresh(self._model)
 
-    def _add(self, i: int, share: float) -> None:
-        own, view = self._read(i), self._views[i]
-        self._write(i, own + (share * (view - own) if share else view))
-        constraints.enforce(self._variables[i])
+    def _add(self, piece: Piece, share: float) -> None:
+        own = self._read(piece)
+        self._write(piece, own + (share * (piece.view - own) if share else piece.view), changed=True)
 
     def damp(self, factor: float) -> None:
         if factor != self._damping:
@@ -113,15 +107,33 @@ class KerasAdapter(Adapter):
     def write_buffer(self, name: str, values: NDArray[Any]) -> None:
         self._named[name].assign(values.astype(self._named[name].dtype))
 
-    def _read(self, i: int) -> Any:
-        values = self._variables[i].numpy()
-        return values.astype(np.float32) + self._carries[i] if i in self._carries else values
+    def _part(self, piece: Piece) -> NDArray[Any]:
+        variable = self._variables[piece.place]
+        return np.asarray(variable.numpy() if piece.where is ... else keras.ops.convert_to_numpy(variable[piece.where]))
 
-    def _write(self, i: int, values: Any) -> None:
-        variable = self._variables[i]
-        variable.assign(rounded := np.asarray(values).astype(variable.dtype))
-        if self._weights[i] and rounded.itemsize < 4:
-            self._carries[i] = values - rounded.astype(np.float32)
+    def _read(self, piece: Piece) -> Any:
+        values, carry = self._part(piece), self._carries.get(piece.place)
+        return values if carry is None else values.astype(np.float32) + carry[piece.where]
+
+    def _write(self, piece: Piece, values: Any, *, changed: bool) -> None:
+        """A tensor that has changed gets its constraint once its last piece has been written."""
+        variable = self._variables[piece.place]
+        rounded = np.asarray(values).astype(variable.dtype)
+        if piece.where is ...:
+            variable.assign(rounded)
+        elif keras.backend.backend() == "tensorflow":
+            variable.value[piece.where].assign(rounded)
+        else:
+            (patched := np.array(variable.numpy()))[piece.where] = rounded
+            variable.assign(patched)
+        if self._is_weight(piece) and rounded.itemsize < 4:
+            if piece.place not in self._carries:
+                self._carries[piece.place] = np.zeros(variable.shape, np.float32)
+            self._carries[piece.place][piece.where] = values - rounded.astype(np.float32)
+        self._changed |= {piece.place} if changed else set()
+        if piece.last and piece.place in self._changed:
+            self._changed.remove(piece.place)
+            constraints.enforce(variable)
 
 
 def _is_table(layer: Any) -> bool:

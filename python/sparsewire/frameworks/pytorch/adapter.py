@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from ...core.tensors import LARGEST, Adapter, Attributes, Flat, Kind, Start, Tensor, starts_of, whole
+from ...core.pieces import Piece
+from ...core.tensors import LARGEST, Adapter, Attributes, Kind, Start, Tensor, starts_of, whole
 from . import changed_attributes, extra_state
 from .damping import Damping
 from .devices import fetch, send
@@ -29,7 +30,6 @@ class _Slot:
     owner: torch.nn.Module
     attribute: str
     weight: bool
-    view: torch.Tensor
     carry: torch.Tensor | None = None
 
     @property
@@ -37,6 +37,16 @@ class _Slot:
         """Looked up each time: a module may replace its buffers, and `module.to()` does."""
         tensor: torch.Tensor = getattr(self.owner, self.attribute)
         return tensor
+
+    def part(self, piece: Piece) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """Returns views of the tensor and, if that is a narrow weight, of what rounding has lost of it."""
+        tensor = self.tensor.detach()
+        if not self.weight or tensor.element_size() >= 4:
+            return tensor[piece.where], None
+        if self.carry is None:
+            self.carry = torch.zeros_like(tensor, dtype=torch.float32)
+        self.carry = self.carry.to(tensor.device)
+        return tensor[piece.where], self.carry[piece.where]
 
 
 class TorchAdapter(Adapter):
@@ -66,6 +76,7 @@ class TorchAdapter(Adapter):
         self._shared = {name for name in floats if not getattr(self._owner(name)[0], "track_running_stats", False)}
         tables = set(map(id, rowwise_tables(module)))
         self.tables = ",".join(str(place) for place, p in enumerate(module.parameters()) if id(p) in tables)
+        self._slots = [_Slot(*self._owner(tensor.name), tensor.kind == "weight") for tensor in self._exchanged]
         self._damping: Damping | None = None
         self._versions = {tensor.name: self._find(tensor.name)._version for tensor in self._frozen}
 
@@ -77,46 +88,37 @@ class TorchAdapter(Adapter):
         tensor: torch.Tensor = getattr(*self._owner(name))
         return tensor
 
-    def bind(self, flat: Flat) -> None:
-        self._slots = []
-        for tensor, view in zip(self._exchanged, self._split(flat), strict=True):
-            self._slots.append(_Slot(*self._owner(tensor.name), tensor.kind == "weight", torch.from_numpy(view)))
+    def _follow(self, table: Piece, start: int) -> GradientRows:
+        return GradientRows(self._slots[table.place].tensor, table.view, start)
 
-    def _follow(self, i: int, start: int) -> GradientRows:
-        return GradientRows(self._slots[i].tensor, self._slots[i].view.numpy(), start)
+    def store_pieces(self, pieces: Sequence[Piece]) -> None:
+        parts = (self._slots[piece.place].part(piece) for piece in pieces)
+        exact = [tensor if carry is None else carry + tensor for tensor, carry in parts]
+        for piece, values in zip(pieces, fetch(exact), strict=True):
+            torch.from_numpy(piece.view).copy_(values)
 
-    @torch.no_grad()
-    def _store(self, places: Sequence[int]) -> None:
-        slots = [self._slots[i] for i in places]
-        exact = [s.tensor if s.carry is None else s.carry.to(s.tensor.device) + s.tensor for s in slots]
-        for slot, values in zip(slots, fetch(exact), strict=True):
-            slot.view.copy_(values)
+    def _load(self, piece: Piece) -> None:
+        tensor, carry = self._slots[piece.place].part(piece)
+        view = torch.from_numpy(piece.view)
+        if tensor.dtype == view.dtype:
+            tensor.copy_(view)
+            return
+        values = view.to(tensor.device)
+        converted = values.to(tensor.dtype) if tensor.is_floating_point() else _whole(view, tensor)
+        tensor.copy_(torch.where(tensor.float() == values, tensor, converted))
+        if carry is not None:
+            carry.copy_(values - tensor)
 
-    @torch.no_grad()
-    def _load(self, places: Sequence[int]) -> None:
-        for slot in (self._slots[i] for i in places):
-            tensor = slot.tensor
-            values = slot.view.to(tensor.device)
-            converted = values.to(tensor.dtype) if tensor.is_floating_point() else _whole(slot.view, tensor)
-            tensor.copy_(torch.where(tensor.float() == values, tensor, converted))
-            slot.carry = values - tensor if slot.weight and tensor.element_size() < 4 else None
-
-    @torch.no_grad()
-    def _add(self, i: int, share: float) -> None:
-        slot = self._slots[i]
-        tensor = slot.tensor
-        narrow = tensor.element_size() < 4
-        exact = tensor.float() if narrow else tensor
-        if slot.carry is not None:
-            exact += slot.carry.to(tensor.device)
-        values = send(slot.view, exact.device, exact.dtype)
+    def _add(self, piece: Piece, share: float) -> None:
+        tensor, carry = self._slots[piece.place].part(piece)
+        exact = tensor if carry is None else carry.add_(tensor)
+        values = send(piece.view, exact.device, exact.dtype)
         if share:
             exact.lerp_(values, share)
         else:
             exact.add_(values)
-        if narrow:
-            tensor.copy_(exact)
-            slot.carry = exact.sub_(tensor)
+        if carry is not None:
+            carry.sub_(tensor.copy_(exact))
 
     def damp(self, factor: float) -> None:
         self._damping = self._damping or Damping(self._module)
