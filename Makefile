@@ -13,7 +13,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 export PATH := $(BIN):$(PATH)
 
-.PHONY: tools binary jar setup demo demo-scala test test-go test-python test-keras test-race test-long test-clusters test-caffe test-oldest fuzz lint cluster-tools caffe-tools lint-tools clean
+.PHONY: tools binary jar setup demo demo-scala test test-go test-python test-keras test-race test-arm64 test-device test-long test-clusters test-caffe test-oldest fuzz lint cluster-tools caffe-tools lint-tools clean
 
 demo: tools
 	@$(MAKE) --no-print-directory --jobs=2 .venv/.demo
@@ -80,6 +80,15 @@ test: setup
 test-go:
 	$(STATIC) go test -vet=off ./...
 	$(STATIC) go test -vet=off -tags purego ./sparse ./pruning
+
+# The NEON kernels, under qemu-user unless this machine is arm64.
+test-arm64:
+	$(STATIC) GOARCH=arm64 go test $(if $(filter arm64,$(shell go env GOHOSTARCH)),,-exec qemu-aarch64) -run 'Whiten|Moves|Example' ./pruning
+
+# The estimator's tasks on a simulated second device.
+test-device: setup
+	SECOND_DEVICE=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile -m 'not long' \
+		$(addprefix python/tests/test_,$(addsuffix .py,devices estimator features pretrained using_models))
 
 # `make test` runs each target on its seeds; this searches beyond them.
 fuzz:

@@ -125,7 +125,7 @@ def test_the_sentiment_example_stops_early_and_serves_the_model(spark, tmp_path,
     assert torch.export.load(tmp_path / "m.pt2").module()(**tokens).detach().numpy() == pytest.approx(scores, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["churn", "sentiment"])
+@pytest.mark.parametrize("name", ["churn", "sentiment", "lora", "embeddings"])
 def test_a_whole_project_is_one_short_script(name):
     assert len((EXAMPLES / f"{name}.py").read_text().splitlines()) < 40
 

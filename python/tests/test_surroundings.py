@@ -56,9 +56,9 @@ def test_weights_do_not_pass_through_spark(spark, monkeypatch):
 
     closures, run = [], driver.run_workers
 
-    def spy(session, package, rows, job, plan, *arguments, **options):
+    def spy(tasks, rows, job, plan, *arguments, **options):
         closures.append(len(shipping.cloudpickle.dumps(plan)))
-        return run(session, package, rows, job, plan, *arguments, **options)
+        return run(tasks, rows, job, plan, *arguments, **options)
 
     monkeypatch.setattr(driver, "run_workers", spy)
     settings = {"model_fn": wide, "optimizer_fn": lambda params: torch.optim.SGD(params, 1e-5), "batch_size": 150}
@@ -75,7 +75,7 @@ def huge():
 def test_a_model_over_2_gb_is_saved_and_loaded(spark, tmp_path):
     module = huge().requires_grad_(False)
     module[0][-1] = 7
-    stage = sw.TorchModel(module, sw.Summary(), Signature(()))
+    stage = sw.TorchModel._of(module, sw.Summary(), Signature(()))
     sw.TorchEstimator(model_fn=huge)._copyValues(stage).save(str(tmp_path / "model"))
     weights = tmp_path / "model" / "weights.safetensors"
     assert weights.stat().st_size > 2**31

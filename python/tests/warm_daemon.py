@@ -11,6 +11,8 @@ if __name__ == "__main__":
     gc.disable()
     for name in "pandas", "pyspark.ml", *os.environ["WARM_FRAMEWORKS"].split():
         importlib.import_module(name)
+    if os.environ.get("SECOND_DEVICE"):
+        importlib.import_module("second_device").install()
     gc.freeze()  # the daemon collects after every task
     gc.enable()
     manager()

@@ -50,10 +50,11 @@ func files() map[string][]byte {
 			"OnlyFunction": onlyFunction, "Function": all.of(function), "OnlyCaffe": onlyCaffe, "Caffe": all.forCaffe(),
 		}),
 		javaDir + "SharedSettings.java":   javaInterface("Shared", "all estimators and models", shared),
+		javaDir + "ModelSettings.java":    javaInterface("Model", "the models", all.of(model).but(stages)),
 		javaDir + "TrainingSettings.java": javaInterface("Training", "all estimators", training),
 		javaDir + "FunctionSettings.java": javaInterface("Function", "the PyTorch and Keras estimators", onlyFunction),
 		javaDir + "CaffeSettings.java":    javaInterface("Caffe", "the Caffe estimator", onlyCaffe),
-		javaDir + "Defaults.java":         render("Defaults.java", map[string]list{"FUNCTION": all.of(function), "CAFFE": all.forCaffe()}),
+		javaDir + "Defaults.java":         render("Defaults.java", map[string]list{"FUNCTION": all.of(function), "CAFFE": all.forCaffe(), "MODEL": all.of(model)}),
 	}
 }
 

@@ -8,7 +8,7 @@ type owners int
 
 const (
 	job      owners = 1 << iota // Python's Job
-	model                       // the fitted models
+	model                       // the models
 	function                    // TorchEstimator and KerasEstimator
 	caffe                       // CaffeEstimator
 
@@ -52,6 +52,7 @@ var pythonSettings = list{
 	{"step_fn", callable, nil, function, 0, "replaces the training step: takes the module, the optimizer and a Batch, and returns the loss"},
 	{"eval_fn", callable, nil, function, 0, "replaces the evaluation step: takes the module and a Batch, and returns the loss or a dict"},
 	{"decode_fn", callable, nil, stages, 0, "turns a batch of values, one list for each input column, into the module's input"},
+	{"predict_fn", callable, nil, model | function, besideRun, "replaces the forward pass in transform: takes the module and a batch, and returns arrays, strings or a dict of them"},
 	{"init_from", start, nil, estimators, besideRun, "a fitted model, the path of a saved one, or a file of weights to start from"},
 
 	{"learning_rate", positive, nil, estimators, 0, "replaces the optimizer's own rate, which is 0.001 for the default one"},
@@ -93,6 +94,7 @@ var pythonSettings = list{
 
 	{"steps", whole, nil, derived, besideRun, "the steps that each worker takes, if epochs only divide the fit"},
 	{"fitted", flag, nil, derived, besideRun, "the model is trained, and only predicts"},
+	{"unfitted", flag, nil, derived, besideRun, "the model is used as model_fn builds it, without a fit"},
 	{"own_figures", flag, nil, derived, besideRun, "validation runs code of the user's that may return more than the loss"},
 	{"solver_spec", object, nil, derived, 0, "the fields of a Caffe solver"},
 	{"as_stored", flag, nil, derived, 0, "the framework decodes images itself, and takes numbers that are stored as text"},

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,21 @@ class Evidence:
     given_as: Sequence[Sequence[int] | None] = ()
 
 
+class Digest(NamedTuple):
+    """Identifies a tensor's values."""
+
+    text: str
+    size: int  # in bytes
+
+
+class Outline(NamedTuple):
+    """Once it is pickled, `build` stands in for a `model_fn` whose source is out of reach. It gives no weights."""
+
+    build: Callable[[], Any]
+    #: By an object's id: a function whose result takes that object's place in the pickle.
+    stand_ins: Mapping[int, Callable[[], Any]]
+
+
 class Framework(ABC):
     """An instance is a model in a task. The static methods also run on the driver."""
 
@@ -74,8 +89,17 @@ class Framework(ABC):
 
     @staticmethod
     @abstractmethod
-    def build(model_fn: Callable[[], Any], seed: int) -> Any:
+    def build(model_fn: Callable[[], Any], seed: int, *, to_train: bool = True) -> Any:
         """One seed gives the driver and the workers the same initial weights, so that none need travel."""
+
+    @staticmethod
+    @abstractmethod
+    def outline(model: Any, /) -> Outline: ...
+
+    @staticmethod
+    @abstractmethod
+    def digests(model: Any, /) -> dict[str, Digest]:
+        """Describes each tensor that `write_weights` can leave out."""
 
     @staticmethod
     @abstractmethod
@@ -93,7 +117,7 @@ class Framework(ABC):
 
     @abstractmethod
     def is_like(self, model: Any) -> bool:
-        """Whether `model` was built with the same constants as this one. If not, Spark sends workers the driver's."""
+        """Whether `model` was built with the same constants as this one, beside its tensors."""
 
     @staticmethod
     @abstractmethod
@@ -107,11 +131,12 @@ class Framework(ABC):
 
     @staticmethod
     @abstractmethod
-    def write_weights(model: Any, path: Path, /) -> None:
-        """Writes all the model's state for `read_weights`, which needs no package but the framework."""
+    def write_weights(model: Any, path: Path, without: Collection[str] = (), /) -> None:
+        """Writes the model's state for `read_weights`, which needs no package but the framework."""
 
     @abstractmethod
-    def read_weights(self, path: Path) -> None: ...
+    def read_weights(self, path: Path) -> None:
+        """The tensors that the file leaves out keep their values."""
 
     @staticmethod
     @abstractmethod
@@ -134,6 +159,14 @@ class Framework(ABC):
     @abstractmethod
     def predict(self, columns: Columns) -> dict[str, NDArray[Any]]:
         """Returns the outputs in evaluation mode: the first alone, unless `output_col` is a list."""
+
+    @abstractmethod
+    def run_predict_fn(self, columns: Columns) -> Any:
+        """Returns what the user's `predict_fn` does in evaluation mode, with NumPy arrays for its tensors."""
+
+    def watch_gradients(self) -> Callable[[], list[str]]:
+        """Returns a function that names the trainable tensors, as long as none has had a gradient or has changed."""
+        return list
 
     @abstractmethod
     def decoder(self) -> DecodeFn | None:

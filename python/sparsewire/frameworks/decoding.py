@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.errors import DataError
+
 DecodeFn = Callable[..., Any]
 #: A list of values for each feature column.
 Features = Sequence[Sequence[Any]]
@@ -24,17 +26,59 @@ class ToTrainOn(list[Any]):
         return ToTrainOn(found) if isinstance(place, slice) else found
 
 
+#: The argument by which `decode_fn` takes the label column, and the key under which it returns the labels.
+LABELS = "labels"
+
+
 @functools.lru_cache(8)
-def _takes_training(kind: Callable[..., Any]) -> bool:
+def _arguments(decode_fn: DecodeFn) -> list[str]:
     try:
-        return "training" in inspect.signature(kind).parameters
+        return list(inspect.signature(decode_fn).parameters)
     except ValueError:  # a built-in function may have no signature
+        return []
+
+
+def _takes(decode_fn: DecodeFn, name: str, columns: int) -> bool:
+    """Whether it has such an argument beside those for so many feature columns."""
+    names = (_arguments if decode_fn.__hash__ is not None else _arguments.__wrapped__)(decode_fn)
+    if name not in names:
         return False
+    return names.index(name) >= columns or _is_keyword_only(decode_fn, name)
+
+
+def _is_keyword_only(decode_fn: DecodeFn, name: str) -> bool:
+    return inspect.signature(decode_fn).parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
+
+
+def makes_labels(decode_fn: DecodeFn | None, columns: int) -> bool:
+    return decode_fn is not None and _takes(decode_fn, LABELS, columns)
 
 
 def decode(decode_fn: DecodeFn, features: Features) -> Any:
-    known = _takes_training if decode_fn.__hash__ is not None else _takes_training.__wrapped__
-    told = {"training": isinstance(features[0], ToTrainOn)} if known(decode_fn) else {}
+    """Returns the model's inputs alone."""
+    if not makes_labels(decode_fn, len(features)):
+        return _call(decode_fn, features)
+    decoded = _call(decode_fn, features, labels=None)
+    return {k: v for k, v in decoded.items() if k != LABELS} if isinstance(decoded, Mapping) else decoded
+
+
+def decode_labelled(decode_fn: DecodeFn, features: Features, labels: Sequence[Any]) -> tuple[dict[str, Any], Any]:
+    """Returns the inputs and the labels, for a function that `makes_labels`."""
+    decoded = _call(decode_fn, features, labels=list(labels))
+    if not isinstance(decoded, Mapping) or decoded.get(LABELS) is None:
+        found = f"the keys {list(decoded)}" if isinstance(decoded, Mapping) else f"a {type(decoded).__name__}"
+        raise DataError(f'decode_fn takes labels, so it must return a dict with "labels" in it, got {found}')
+    return {k: v for k, v in decoded.items() if k != LABELS}, decoded[LABELS]
+
+
+def with_labels_last(decode_fn: DecodeFn) -> DecodeFn:
+    """Returns one that takes the label column as one more feature."""
+    return lambda *columns: decode_labelled(decode_fn, columns[:-1], columns[-1])
+
+
+def _call(decode_fn: DecodeFn, features: Features, **told: Any) -> Any:
+    if _takes(decode_fn, "training", 0):
+        told["training"] = isinstance(features[0], ToTrainOn)
     return decode_fn(*map(list, features), **told)
 
 

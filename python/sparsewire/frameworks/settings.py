@@ -25,6 +25,7 @@ class Settings:
     step_fn: Callable[..., Any] | None = None
     eval_fn: Callable[..., Any] | None = None
     decode_fn: Callable[..., Any] | None = None
+    predict_fn: Callable[..., Any] | None = None
     init_from: Any = None
     learning_rate: float | None = None
     lr_schedule: str | Callable[[float], float] | None = None
@@ -60,6 +61,7 @@ class Settings:
     port: int | list[int] | None = None
     steps: int | None = None
     fitted: bool | None = None
+    unfitted: bool | None = None
     own_figures: bool | None = None
     solver_spec: Any = None
     as_stored: bool | None = None
@@ -78,4 +80,4 @@ class Settings:
 
 
 #: The settings that are no part of a run's identity.
-BESIDE_THE_RUN = frozenset({"solver", "init_from", "output_col", "prediction_col", "probability_col", "raw_prediction_col", "validation", "epochs", "num_workers", "device", "verbose", "callbacks", "shards_on", "servers", "checkpoint_dir", "host", "port", "steps", "fitted", "own_figures", "shards", "patience", "timeout", "lease", "checkpoint_seconds", })
+BESIDE_THE_RUN = frozenset({"solver", "predict_fn", "init_from", "output_col", "prediction_col", "probability_col", "raw_prediction_col", "validation", "epochs", "num_workers", "device", "verbose", "callbacks", "shards_on", "servers", "checkpoint_dir", "host", "port", "steps", "fitted", "unfitted", "own_figures", "shards", "patience", "timeout", "lease", "checkpoint_seconds", })

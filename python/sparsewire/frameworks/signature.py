@@ -56,6 +56,8 @@ class Source:
     tables: Sequence[Table] = ()
     #: The shape in which a loss of the user's gets a row's label, if that has other axes of length 1 than the column.
     given_as: Sequence[int] | None = None
+    #: A label that `decode_fn` makes from the column's values, as it does token ids from a text.
+    made: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,15 @@ class Input:
     dtype: str
     keyword: bool = False  # passed by its name
     varies: bool = False  # it was decoded or padded, so other batches may have other shapes
+
+
+@dataclass(frozen=True)
+class Returned:
+    """A column of what `predict_fn` returns."""
+
+    name: str  # "" if it returns no dict
+    kind: str  # of a single value, as Spark's SQL names it
+    depth: int  # of the arrays around those
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,8 @@ class Signature:
     mixes_rows: bool = False
     #: False if nothing is known of which features are ids and what pads them.
     settled: bool = True
+    #: Empty until `predict_fn` has been tried.
+    returned: Sequence[Returned] = ()
 
     def of(self, role: Role) -> list[Source]:
         return [source for source in self.sources if source.role == role]
@@ -117,5 +130,6 @@ class Signature:
             "sources": list(map(source, saved["sources"])),
             "meaning": Meaning(**saved["meaning"]),
             "inputs": [Input(**given) for given in saved["inputs"]],
+            "returned": [Returned(**given) for given in saved.get("returned", ())],
         }
         return cls(**{**saved, **parts})

@@ -52,6 +52,10 @@ public class JavaJob {
     result.put("labels", model.labels());
     result.put("columns", model.setOutputCol("").setPredictionCol("guess").transformSchema(df.schema()).fieldNames());
 
+    TorchModel unfitted = new TorchModel().setModelFn(torch().getModelFn()).setPredictFn("verdicts:predict");
+    result.put("verdicts", unfitted.transform(df).where("verdict IN ('no', 'yes')").count());
+    result.put("unfitted", unfitted.summary() == null);
+
     CaffeEstimator solver = new CaffeEstimator().setSolver(folder + "/solver.prototxt").setVerbose(false);
     solver.fit(df).save(folder + "/caffe");
     result.put("caffe", accuracy(CaffeModel.load(folder + "/caffe"), df));

@@ -12,7 +12,7 @@ from processes import alive, eventually
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
-MODELS = ["--py-files", ROOT / "python/examples/rings.py"]
+MODELS = ["--py-files", f"{ROOT}/python/examples/rings.py,{ROOT}/python/tests/clusters/verdicts.py"]
 LOCAL = ["--master", "local[2]", "--conf=spark.ui.enabled=false", "--conf=spark.log.level=WARN"]
 
 PYTHON_JOB = """if True:
@@ -95,6 +95,7 @@ def test_a_java_job(scala, homes, run_job, tmp_path):
     result = run_job(*launcher, script=java_jar(homes[scala], tmp_path), env={"SPARK_HOME": str(homes[scala])})
 
     assert min(result.caffe, result.keras if scala == "2.13" else 1) > 0.97
+    assert (result.verdicts, result.unfitted) == (2000, True)
     assert result.labels == ["no", "yes"]
     assert result.columns == ["features", "label", "answer", "guess", "probability", "rawPrediction", "guessLabel"]
     assert len(result.summary["history"]) == 4

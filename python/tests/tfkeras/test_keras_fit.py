@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from pyspark import cloudpickle
+from pyspark import TaskContext, cloudpickle
 
 import sparsewire as sw
 
@@ -102,3 +102,41 @@ def test_a_stage_that_paired_its_inputs_in_order_predicts_as_it_did(spark, tmp_p
     file.write_text(json.dumps(metadata))
     file.with_name(f".{file.name}.crc").unlink()
     assert sw.KerasModel.load(str(tmp_path / "m")).transform(df).first().prediction == 1
+
+
+def scorer():
+    x = keras.Input((4,), name="rows")
+    return keras.Model(x, layers.Dense(1)(layers.Dense(200, trainable=False)(layers.Dense(200, trainable=False)(x))))
+
+
+def test_a_model_without_a_fit_transforms_and_predict_fn_makes_columns(spark):
+    stage, df = sw.KerasModel(model_fn=scorer), table(spark, features=X)
+    wanted = stage.model.predict(X, verbose=0)
+    assert np.array([row.output for row in stage.transform(df).collect()]) == pytest.approx(wanted, abs=1e-4)
+
+    def sign(model, batch):
+        import tensorflow as tf
+
+        return {"score": (score := model(batch)[:, 0]), "sign": tf.where(score > 0, "plus", "minus")}
+
+    found = stage.setParams(predict_fn=sign).transform(df)
+    assert found.dtypes[1:] == [("score", "float"), ("sign", "string")]
+    assert [row.sign for row in found.collect()] == ["plus" if score > 0 else "minus" for score in wanted]
+    assert stage._delivery.shipped < 10_000
+
+
+def test_labels_from_text_train_a_model_whose_file_only_the_driver_has(spark, tmp_path):
+    scorer().save(file := tmp_path / "source.keras")
+
+    def make():
+        return keras.saving.load_model(tmp_path / "absent.keras" if TaskContext.get() else file)
+
+    def decode(rows, labels):
+        return {"rows": np.array(rows), "labels": labels and [word == "yes" for word in labels]}
+
+    df = table(spark, features=X, label=np.where(X[:, 0] > 0, "yes", "no"))
+    fitted = estimator(make, decode_fn=decode, task="binary", learning_rate=0.02, epochs=4).fit(df)
+    fitted.save(str(tmp_path / "stage"))
+    file.unlink()
+    rows = sw.KerasModel.load(str(tmp_path / "stage")).transform(df).collect()
+    assert np.mean([row.prediction == (row.label == "yes") for row in rows]) > 0.93

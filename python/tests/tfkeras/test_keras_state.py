@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 from keras import layers, ops
 
+import sparsewire as sw
 from sparsewire.core.tensors import adapt
 from sparsewire.frameworks.base import Input
 from sparsewire.frameworks.keras import weights
@@ -178,3 +179,20 @@ def test_weights_without_a_name_have_the_same_names_in_every_copy():
     for _ in range(6):
         layout = adapt(keras.Sequential([keras.Input((2,)), Affine()])).layout
         assert [tensor["name"] for tensor in layout] == ["0.variable", "1.variable_1"]
+
+
+def test_a_large_model_passes_in_fragments_and_keeps_its_constraints():
+    def make():
+        keras.utils.set_random_seed(0)
+        return keras.Sequential([keras.Input((2000,)), layers.Dense(2200, kernel_constraint="non_neg")])
+
+    model, other = make(), make()
+    kernel = model.layers[0].kernel
+    with sw.Job(model, 2) as job, sw.Worker(job.ticket, other, 1) as idle:
+        with sw.Worker(job.ticket, model) as worker:
+            kernel.assign(kernel + 0.01)
+            wanted = np.maximum(0, kernel.numpy() - 0.005)
+            assert worker._staging._fragments
+        idle.close()
+        job.pull(other)
+    assert np.abs(other.layers[0].kernel.numpy() - wanted).max() < 0.002

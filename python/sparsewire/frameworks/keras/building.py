@@ -17,14 +17,15 @@ from ..seeding import seeded
 from . import precision
 
 
-def build(model_fn: Callable[[], Any], seed: int) -> Any:
+def build(model_fn: Callable[[], Any], seed: int, *, to_train: bool = True) -> Any:
     if keras.backend.backend() != "tensorflow":
         raise ValueError(f"Keras must use its TensorFlow back end, not {keras.backend.backend()}: see KERAS_BACKEND")
     with seeded(seed), _seeded(seed % (1 << 31)), _default_types():
         model = model_fn()
     if not isinstance(model, keras.Model):
         raise ValueError(f"model_fn must return a keras.Model, got {type(model).__name__}")
-    precision.widen(model)
+    if to_train:
+        precision.widen(model)
     vars(model)["_sparsewire_variant"] = lambda offset: build(model_fn, seed + offset)
     return model
 

@@ -25,6 +25,7 @@ class Collator:
         self, model: Any, sources: Sequence[Source], decode_fn: Callable[..., Any] | None, *, in_order: bool = False
     ) -> None:
         self._roles, self._decode_fn = [source.role for source in sources], decode_fn
+        self._makes_labels = any(source.made for source in sources)
         self._inputs = getattr(model, "inputs", None)
         self._structure = model.input if self._inputs and len(self._inputs) > 1 else None
         self._names = [source.name for source in sources if source.role == "feature"]
@@ -40,10 +41,13 @@ class Collator:
 
     def __call__(self, columns: Columns) -> tuple[Any, ...]:
         """Returns the input, the label and perhaps the weights. Without a label column the input is the label."""
-        x = self.inputs(columns)
-        labels, weights = (
-            [ids.filled(c).astype(np.float32) for c in self._of(role, columns)] for role in ("label", "weight")
-        )
+        labels, weights = self._of("label", columns), self._of("weight", columns)
+        if self._makes_labels and self._decode_fn:
+            decoded, made = decoding.decode_labelled(self._decode_fn, self._of("feature", columns), labels[0])
+            x, labels = self._decode(decoded), [np.asarray(made)]
+        else:
+            x = self.inputs(columns)
+        labels, weights = ([ids.filled(c).astype(np.float32) for c in given] for given in (labels, weights))
         return x, self._pack_labels(labels or keras.tree.flatten(x)[:1]), *weights
 
     def inputs(self, columns: Columns) -> Any:

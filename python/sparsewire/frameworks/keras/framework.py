@@ -34,13 +34,15 @@ class Keras(Framework):
     start_from = staticmethod(init_from.start_from)
     write_weights = staticmethod(weights.write_for_executors)
     statistics, set_statistics = staticmethod(statistics.read), staticmethod(statistics.write)
+    outline, digests = staticmethod(weights.outline), staticmethod(weights.digests)
     export = staticmethod(serving.export)
     log_to_mlflow = staticmethod(serving.log_to_mlflow)
 
     def __init__(self, settings: Settings, signature: Signature, threads: int | None, device: str) -> None:
         self._device = devices.claim(threads, device) if threads else "/CPU:0"
         with tf.device(self._device), building.fresh_names():
-            self._settings, self.model = settings, self.build(settings.model_fn, signature.seed)
+            self.model = self.build(settings.model_fn, signature.seed, to_train=not settings.unfitted)
+        self._settings = settings
         self._predict = devices.compile_on(self._device, self._trace)
         self._train_forward = devices.compile_on(self._device, functools.partial(self._trace, training=True))
         # These are noted when the model is traced.
@@ -117,6 +119,12 @@ class Keras(Framework):
         found = self._predict(self._collate.inputs(columns))
         wanted = self._names if isinstance(self._settings.output_col, list) else self._names[:1]
         return {name: np.asarray(output).astype(np.float32) for name, output in zip(wanted, found, strict=False)}
+
+    def run_predict_fn(self, columns: Columns) -> Any:
+        assert self._settings.predict_fn is not None
+        with tf.device(self._device):
+            returned = self._settings.predict_fn(self.model, self._collate.inputs(columns))
+        return tf.nest.map_structure(_as_array, returned)
 
     def _trace(self, x: Any, *, training: bool = False) -> list[Any]:
         returned = self.model(x, training=training)
@@ -197,3 +205,11 @@ class Keras(Framework):
         if len(self._names) > 1 and (loss is not settings.loss_fn or isinstance(settings.label_col, list)):
             loss = self._collate.pair_labels(self._returned, self._names, loss, getattr(model, "loss", None))
         compiling.compile_for_fit(model, settings, loss, self._names)
+
+
+def _as_array(value: Any) -> Any:
+    if not tf.is_tensor(value):
+        return value
+    if value.dtype == tf.string:
+        return np.vectorize(bytes.decode, [object])(value.numpy())
+    return (tf.cast(value, tf.float32) if value.dtype in (tf.bfloat16, tf.float16) else value).numpy()

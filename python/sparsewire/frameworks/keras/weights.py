@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 import functools
+import hashlib
 import json
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from ..base import Digest, Outline
 from . import constants, vocabularies
 from .internals import is_stock, layers_of, refresh
 
@@ -37,17 +39,31 @@ def _restore(model: Any, members: dict[str, Any]) -> None:
     refresh(model)
 
 
-def write_for_executors(model: Any, path: Path) -> None:
+def digests(model: Any) -> dict[str, Digest]:
+    """Names the weights by their places."""
+    arrays = (np.asarray(variable.numpy()) for variable in model.weights)
+    return {
+        str(i): Digest(f"{a.shape} {hashlib.sha256(a.tobytes()).hexdigest()}", a.nbytes) for i, a in enumerate(arrays)
+    }
+
+
+def write_for_executors(model: Any, path: Path, without: Collection[str] = ()) -> None:
+    places = [place for place in range(len(model.weights)) if str(place) not in without]
     with path.open("wb") as file:
-        np.save(file, np.frombuffer(json.dumps(_beside_weights(model)).encode(), np.uint8))
-        for values in model.get_weights():
+        header = _beside_weights(model), len(model.weights), places
+        np.save(file, np.frombuffer(json.dumps(header).encode(), np.uint8))
+        for values in (np.asarray(model.weights[place].numpy()) for place in places):
             np.save(file, values.astype(np.float32) if values.dtype.name == "bfloat16" else values)
 
 
 def read_on_executor(model: Any, path: Path) -> None:
+    variables = model.weights
     with path.open("rb") as file:
-        members = json.loads(np.load(file).tobytes())
-        model.set_weights([np.load(file) for _ in model.weights])
+        members, count, places = json.loads(np.load(file).tobytes())
+        if count != len(variables):
+            raise ValueError(f"model_fn builds a model with {len(variables)} weights, and the driver's has {count}")
+        for place in places:
+            variables[place].assign(np.load(file))
     _restore(model, members)
 
 
@@ -74,8 +90,17 @@ def members_of(path: Path) -> dict[str, Any]:
 
 def as_keras_loads(path: Path, like: Any, *, safe_mode: bool = True) -> Any:
     """Returns what Keras alone makes of a file, given the custom layers of a model."""
-    classes = {type(layer).__name__: type(layer) for layer in layers_of(like) if not is_stock(type(layer))}
-    return keras.saving.load_model(path, custom_objects=classes, compile=False, safe_mode=safe_mode)
+    return keras.saving.load_model(path, custom_objects=_own_classes(like), compile=False, safe_mode=safe_mode)
+
+
+def _own_classes(model: Any) -> dict[str, type]:
+    return {type(layer).__name__: type(layer) for layer in layers_of(model) if not is_stock(type(layer))}
+
+
+def outline(model: Any) -> Outline:
+    """A configuration can hold code, but so can the pickle that it goes into."""
+    config = keras.saving.serialize_keras_object(model)
+    return Outline(functools.partial(_build, config, custom_objects=_own_classes(model), safe_mode=False), {})
 
 
 def builder_of(path: Path) -> Callable[[], Any]:
@@ -83,5 +108,5 @@ def builder_of(path: Path) -> Callable[[], Any]:
     return functools.partial(_build, keras.saving.serialize_keras_object(keras.saving.load_model(path)))
 
 
-def _build(config: dict[str, Any]) -> Any:
-    return keras.saving.deserialize_keras_object(copy.deepcopy(config))  # which takes its argument apart
+def _build(config: dict[str, Any], **options: Any) -> Any:
+    return keras.saving.deserialize_keras_object(copy.deepcopy(config), **options)  # which takes its argument apart

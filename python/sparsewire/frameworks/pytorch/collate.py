@@ -15,6 +15,7 @@ from ..base import Input, accepts, parameters
 from ..settings import Settings
 from ..signature import Signature
 from ..sparse import SparseRows, side_by_side
+from . import precision, pretrained
 from .adapter import uncompiled
 from .devices import send
 from .lookups import lookups_of
@@ -39,20 +40,22 @@ class Collator:
     """Builds the batches of one module."""
 
     def __init__(self, module: torch.nn.Module, device: torch.device, signature: Signature, settings: Settings) -> None:
-        self.device, self._decode_fn = device, settings.decode_fn
+        self.device = device
+        self._decode_fn: Any = settings.decode_fn
+        self._makes_labels = any(source.made for source in signature.sources)
         self._compiled = hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
         self._module = module = uncompiled(module)
         self._sources, self._adds_mask = signature.of("feature"), signature.adds_mask
         self._roles = [source.role for source in signature.sources]
         self._names = [source.name for source in self._sources]
         self._several_labels = isinstance(settings.label_col, list)
-        self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
+        self.dtype = precision.dtype_of(module)
         self._label_dtype = torch.promote_types(self.dtype, torch.float32)
         self._check_ids = ids.Checker(self._sources, self.spy)
         #: Whether each column is an argument of its own.
-        self.separate = accepts(module.forward, len(self._names))
+        self.separate = accepts(pretrained.forward_of(module), len(self._names))
         # Hugging Face's models agree on the names of their arguments, but not on the order.
-        taken = list(parameters(module.forward))
+        taken = list(parameters(pretrained.forward_of(module)))
         by_name = {"input_ids", *self._names} <= set(taken)
         self._keywords = self._names if by_name else taken[: len(self._names)] if self._adds_mask else None
 
@@ -62,16 +65,19 @@ class Collator:
             [column for column, role in zip(columns, self._roles, strict=False) if role == wanted]
             for wanted in ("feature", "label", "weight")
         )
-        label = tuple(map(self._label, labels)) if self._several_labels else next(map(self._label, labels), None)
-        padding = None
-        if self._decode_fn:
+        padding, inputs = None, tuple[Any, ...]()
+        if self._makes_labels and labels:
+            decoded, made = decoding.decode_labelled(self._decode_fn, features, labels[0])
+            named, labels = self._named(decoded), [self._tensor(made)]
+        elif self._decode_fn:
             inputs, named = self._decode(features)
         else:
             inputs, named = self.arguments(self._checked(features), self.device)
             first = features[self._names.index("input_ids")] if "input_ids" in self._names else features[0]
-            if np.ma.isMA(first) and (self._adds_mask or label is None):
+            if np.ma.isMA(first) and (self._adds_mask or not labels):
                 padding = send(np.ma.getmaskarray(first), self.device)
                 named |= {"attention_mask": (~padding).long()} if self._adds_mask else {}
+        label = tuple(map(self._label, labels)) if self._several_labels else next(map(self._label, labels), None)
         weight = send(weights[0], self.device, torch.float32) if weights else None
         return Batch(inputs, named, label, weight, len(columns[0]), padding)
 
@@ -88,7 +94,7 @@ class Collator:
         ]
 
     def _label(self, values: Any) -> torch.Tensor:
-        label = torch.as_tensor(ids.filled(values))
+        label = values if isinstance(values, torch.Tensor) else torch.as_tensor(ids.filled(values))
         return send(label, self.device, self._label_dtype if label.is_floating_point() else torch.long)
 
     def _checked(self, features: Sequence[Any]) -> list[Any]:
@@ -118,14 +124,20 @@ class Collator:
         return send(values[:, None] if values.ndim == 1 else values, device, self.dtype)
 
     def _decode(self, features: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        assert self._decode_fn is not None
         decoded = decoding.decode(self._decode_fn, features)
         if isinstance(decoded, Mapping):
-            return (), {name: self._decoded(value) for name, value in decoded.items()}
+            return (), self._named(decoded)
         return tuple(map(self._decoded, decoded if isinstance(decoded, tuple) else [decoded])), {}
 
+    def _named(self, decoded: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self._decoded(value) for name, value in decoded.items()}
+
     def _decoded(self, value: Any) -> torch.Tensor:
+        tensor = self._tensor(value)
+        return send(tensor, self.device, self.dtype if tensor.is_floating_point() else None)
+
+    @staticmethod
+    def _tensor(value: Any) -> torch.Tensor:
         if isinstance(value, list) and value and isinstance(value[0], (torch.Tensor, np.ndarray)):
             value = torch.stack(value) if isinstance(value[0], torch.Tensor) else np.stack(value)
-        tensor = torch.as_tensor(value)
-        return send(tensor, self.device, self.dtype if tensor.is_floating_point() else None)
+        return torch.as_tensor(value)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils._pytree import tree_map_only
 
 from ...core.extra_state import undisturbed
 from .. import ids
@@ -39,6 +40,7 @@ from . import (
 )
 from .adapter import uncompiled
 from .collate import Collator
+from .gradients import GradientWatch
 from .learner import TorchLearner
 from .lookups import has_tables
 from .loss_watch import Call, Watch, eager
@@ -51,6 +53,7 @@ class Torch(Framework):
 
     start_from = staticmethod(weights.start_from)
     write_weights = staticmethod(weights.write_for_executors)
+    outline, digests = staticmethod(building.outline), staticmethod(weights.digests)
     export = staticmethod(serving.export)
     log_to_mlflow = staticmethod(serving.log_to_mlflow)
     statistics, set_statistics = staticmethod(statistics.read), staticmethod(statistics.write)
@@ -64,7 +67,7 @@ class Torch(Framework):
             if not torch.cuda.is_available():
                 raise RuntimeError(f'the task is to run on {device}, but PyTorch finds no GPU; device="cpu" avoids it')
             torch.cuda.set_device(self._device.index or 0)
-        module = building.build(settings.model_fn, signature.seed)
+        module = building.build(settings.model_fn, signature.seed, to_train=not settings.unfitted)
         self.model = (module if threads else uncompiled(module)).to(self._device)
         self.follow(signature)
 
@@ -75,15 +78,11 @@ class Torch(Framework):
         return Collator(self.model, self._device, signature, self._settings)
 
     @staticmethod
-    def build(model_fn: Callable[[], Any], seed: int) -> Any:
-        return uncompiled(building.build(model_fn, seed))  # compiling is for the tasks
+    def build(model_fn: Callable[[], Any], seed: int, *, to_train: bool = True) -> Any:
+        return uncompiled(building.build(model_fn, seed, to_train=to_train))  # compiling is for the tasks
 
     def is_like(self, model: Any) -> bool:
-        def constants(module: torch.nn.Module) -> dict[str, Any]:
-            frozen = {name: p for name, p in uncompiled(module).named_parameters() if not p.requires_grad}
-            return frozen | attributes.read(module)
-
-        ours, theirs = constants(self.model), constants(model)
+        ours, theirs = attributes.read(self.model), attributes.read(model)
         return ours.keys() == theirs.keys() and all(attributes.same(ours[name], theirs[name]) for name in ours)
 
     @staticmethod
@@ -124,6 +123,17 @@ class Torch(Framework):
         found = list(outputs.named(self._forward(columns)).items())
         wanted = found if isinstance(self._settings.output_col, list) else found[:1]
         return {name: output.float().cpu().numpy() for name, output in wanted}
+
+    @torch.no_grad()
+    def run_predict_fn(self, columns: Columns) -> Any:
+        assert self._settings.predict_fn is not None
+        returned = self._settings.predict_fn(self.model, self._collate.features(columns))
+        return tree_map_only(
+            torch.Tensor, outputs.as_array, dict(returned) if isinstance(returned, Mapping) else returned
+        )
+
+    def watch_gradients(self) -> Callable[[], list[str]]:
+        return GradientWatch(self.model)
 
     def predict_by(self, model: Any, columns: Columns) -> NDArray[Any]:
         batch, buffers = self._collate.features(columns), {name: b.clone() for name, b in model.named_buffers()}
@@ -170,7 +180,9 @@ class Torch(Framework):
 
     def trace(self, features: Columns) -> ids.Trace | None:
         signature, sources = self.signature, self.signature.of("feature")
-        own_step = self._settings.fitted or self._settings.step_fn or self._trains_itself()
+        own_step = (
+            (self._settings.fitted and not self._settings.unfitted) or self._settings.step_fn or self._trains_itself()
+        )
         if tracing.takes_mask(self.model) and sources[0].padding and self._collate.separate and not own_step:
             signature = signature.changed(adds_mask=all("mask" not in source.name for source in sources))
         if has_tables(self.model):

@@ -78,7 +78,8 @@ class TorchLearner(Learner):
         else:
             with self._autocast():
                 loss = self._objective(self._module, batch)
-        loss.backward()
+        if loss.requires_grad:  # if it never does, the fit names the tensors that it leaves untrained
+            loss.backward()
         return loss.detach()
 
     def _terms(self, batch: Batch) -> list[Term]:

@@ -17,7 +17,7 @@ from ...core.errors import DataError
 from ..base import match, parameters
 from ..settings import Settings
 from ..signature import Signature
-from . import outputs
+from . import outputs, pretrained
 from .adapter import uncompiled
 from .collate import Batch
 from .loss_watch import STOCK, Watch, differ_in_ones, eager
@@ -78,7 +78,9 @@ class Labels:
             return [self.classes(place, label) for place, label in enumerate(batch.label)]
         if batch.label is None:
             return []
-        matches = batch.label.numel() == batch.size * self._width and not self._sources[0].padding
+        matches = batch.label.numel() == batch.size * self._width and not (
+            self._sources[0].padding or self._sources[0].made
+        )
         return [batch.label.float() if matches else self.classes(0, batch.label)]
 
 
@@ -224,7 +226,7 @@ class Loss(Objective):
 
 def label_arguments(module: torch.nn.Module, columns: Sequence[str]) -> list[str]:
     """Returns the arguments by which a module takes its labels, as Hugging Face's do, or none."""
-    taken = parameters(uncompiled(module).forward)
+    taken = parameters(pretrained.forward_of(uncompiled(module)))
     if columns and all(name in taken for name in columns):
         return list(columns)
     return ["labels"] if "labels" in taken and len(columns) <= 1 else []

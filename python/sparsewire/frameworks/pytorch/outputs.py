@@ -30,6 +30,12 @@ def first(output: Any) -> torch.Tensor:
     return output if isinstance(output, torch.Tensor) else next(iter(named(output).values()))
 
 
+def as_array(tensor: torch.Tensor) -> Any:
+    """NumPy has no bfloat16."""
+    narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return (tensor.float() if narrow else tensor).detach().cpu().numpy()
+
+
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield path or "0", value

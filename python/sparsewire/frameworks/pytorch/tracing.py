@@ -15,6 +15,7 @@ from ..signature import Signature
 from .adapter import uncompiled
 from .collate import Collator
 from .lookups import only_pooled
+from .pretrained import forward_of
 
 MakeCollator = Callable[[Signature], Collator]
 
@@ -71,7 +72,7 @@ def refuse_narrow_ids(signature: Signature, features: Sequence[Any], collate: Co
 
 
 def takes_mask(module: torch.nn.Module) -> bool:
-    return "attention_mask" in parameters(uncompiled(module).forward)
+    return "attention_mask" in parameters(forward_of(uncompiled(module)))
 
 
 def trace(module: torch.nn.Module, signature: Signature, features: Sequence[Any], collate: Collator) -> ids.Trace:

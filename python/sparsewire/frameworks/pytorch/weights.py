@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 
 from ...core.tensors import OPAQUE
-from ..base import Moved, old_rows
+from ..base import Digest, Moved, old_rows
 from . import attributes, building, extra_state
 
 WEIGHTS, ATTRIBUTES = "weights.safetensors", "attributes.safetensors"  # the files of a saved model
@@ -43,14 +44,30 @@ def _split_attributes(module: torch.nn.Module) -> tuple[dict[str, torch.Tensor],
     return tensors, {name: extra_state.dumps(value) for name, value in found.items() if name not in tensors}
 
 
-def write_for_executors(module: torch.nn.Module, path: Path) -> None:
+def digests(module: torch.nn.Module) -> dict[str, Digest]:
+    known: dict[Any, Digest] = {}  # tied tensors are read once
+
+    def digest(tensor: torch.Tensor) -> Digest:
+        if (key := (tensor.data_ptr() or id(tensor), tensor.dtype, tensor.shape, tensor.stride())) not in known:
+            text = (
+                f"{tensor.dtype} {tuple(tensor.shape)} {hashlib.sha256(extra_state.bytes_of(tensor).data).hexdigest()}"
+            )
+            known[key] = Digest(text, tensor.nbytes)
+        return known[key]
+
+    return {name: digest(t) for name, t in _split(module)[0].items() if _is_dense(t) and not t.is_quantized}
+
+
+def write_for_executors(module: torch.nn.Module, path: Path, without: Collection[str] = ()) -> None:
+    tensors, texts = _split(module)
+    kept = {name: tensor for name, tensor in tensors.items() if name not in without}
     with path.open("wb") as file:  # given a path, PyTorch would write its name into the file
-        torch.save((_split(module), _split_attributes(module)), file)
+        torch.save(((kept, texts), _split_attributes(module), sorted(without)), file)
 
 
 def read_on_executor(module: torch.nn.Module, path: Path) -> None:
-    state, others = torch.load(path, map_location="cpu", weights_only=True)
-    _assign_all(module, _joined(*state))
+    state, others, left_out = torch.load(str(path), map_location="cpu", weights_only=True, mmap=True)
+    _assign_all(module, _joined(*state), frozenset(left_out))
     attributes.write(module, _joined(*others))
 
 
@@ -150,14 +167,14 @@ def _with_tables(module: torch.nn.Module, state: dict[str, Any], moved: Moved) -
     return state
 
 
-def _assign_all(module: torch.nn.Module, state: Mapping[str, Any]) -> None:
+def _assign_all(module: torch.nn.Module, state: Mapping[str, Any], left_out: Collection[str] = ()) -> None:
     """The weights keep the type that they were saved in."""
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         given = state.get(_plain_name(name))
         if isinstance(given, torch.Tensor) and given.is_floating_point() and given.dtype != tensor.dtype:
             tensor.data = tensor.data.to(given.dtype)
     missing, unused = _assign(module, state, "the weights")
-    if missing or unused:
+    if (missing := [name for name in missing if _plain_name(name) not in left_out]) or unused:
         raise RuntimeError(f"model_fn builds another model than the weights are of: see {_some(missing + unused)}")
 
 

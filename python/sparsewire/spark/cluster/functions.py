@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import io
 import pickle
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,7 +13,8 @@ from pyspark import cloudpickle
 
 from ...frameworks.base import Framework
 
-_LARGE_BYTES = 1 << 20
+#: A `model_fn` has no need of data. Other functions may carry a tokenizer, so that executors need no hub.
+_LARGE_MODEL_FN_BYTES, _LARGE_BYTES = 1 << 20, 32 << 20
 _building = contextvars.ContextVar("building", default=False)
 
 
@@ -26,7 +28,7 @@ def pack(functions: Mapping[str, Any]) -> dict[str, bytes]:
             raise ValueError(
                 f"{name} cannot be pickled for the executors ({error}): create what it needs inside it"
             ) from None
-        if len(packed[name]) > _LARGE_BYTES:
+        if len(packed[name]) > (_LARGE_MODEL_FN_BYTES if name == "model_fn" else _LARGE_BYTES):
             warnings.warn(
                 f"{name} carries {len(packed[name]) / 1e6:.0f} MB of data, which Spark will send to every executor: "
                 "create or load it inside the function",
@@ -35,15 +37,27 @@ def pack(functions: Mapping[str, Any]) -> dict[str, bytes]:
     return packed
 
 
+def pack_outline(framework: type[Framework], model: Any) -> bytes:
+    """Pickles a `model_fn` that needs no hub and no file. What it builds must then be given its weights."""
+    build, stand_ins = framework.outline(model)
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            return (stand_ins[id(value)], ()) if id(value) in stand_ins else super().reducer_override(value)
+
+    Pickler(packed := io.BytesIO()).dump(build)
+    return packed.getvalue()
+
+
 def unpack(packed: Mapping[str, bytes]) -> dict[str, Any]:
     return {name: pickle.loads(data) for name, data in packed.items()}
 
 
-def build(framework: type[Framework], model_fn: Callable[[], Any], seed: int) -> Any:
+def build(framework: type[Framework], model_fn: Callable[[], Any], seed: int, *, to_train: bool = True) -> Any:
     """Runs `model_fn` on the driver."""
     token = _building.set(True)
     try:
-        return framework.build(model_fn, seed)
+        return framework.build(model_fn, seed, to_train=to_train)
     finally:
         _building.reset(token)
 

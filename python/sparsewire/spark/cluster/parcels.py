@@ -135,9 +135,6 @@ def _withdraw(session: Session, file: Path) -> None:
                         files.remove(url)
             Path(SparkFiles.get(file.name)).unlink(missing_ok=True)  # the driver's own copy
         except Exception:  # then the file must stay
-            import traceback
-
-            traceback.print_exc()
             return
     _withdrawn.append(file.name)
     file.unlink(missing_ok=True)

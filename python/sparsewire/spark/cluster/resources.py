@@ -35,9 +35,14 @@ def choose_device(setting: str | None, assigned: list[str], visible: str | None)
     return f"cuda:{listed.index(address)}"
 
 
+def breaks_device(error: Exception) -> bool:
+    """Whether CUDA is unusable in this process from now on. A task must then raise, which ends its Python worker."""
+    return bool(_DEVICE_FAULT.search(str(error)))
+
+
 def is_device_fault(error: Exception) -> bool:
-    """Whether a GPU or its driver has failed, which leaves CUDA unusable in this process.
+    """Whether a GPU or its driver has failed, so that a retry may fare better.
 
     The frameworks raise these as general errors. An assertion in a kernel is the model's fault, and would recur.
     """
-    return bool(_DEVICE_FAULT.search(text := str(error))) and not _MODEL_FAULT.search(text)
+    return breaks_device(error) and not _MODEL_FAULT.search(str(error))

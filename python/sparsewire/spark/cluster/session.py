@@ -65,21 +65,24 @@ class Session(ABC):
                 self._add_file(str(file))
                 self._sent.add(file)
 
+    def allocates_dynamically(self) -> bool:
+        return (self.spark.conf.get("spark.dynamicAllocation.enabled", None) or "").lower() == "true"
+
     def most_slots(self) -> int | None:
         """How many tasks the cluster is set to run at once, with all its executors. None is no limit."""
-        each = self._slots_each()
-        if (self.spark.conf.get("spark.dynamicAllocation.enabled", None) or "").lower() == "true":
+        each = self.slots_each()
+        if self.allocates_dynamically():
             executors = self.setting("spark.dynamicAllocation.maxExecutors")
             return max(self.slots(), executors * each) if executors else None
         return max(self.slots(), self.setting("spark.executor.instances") * each)
 
-    def _amount(self, name: str, default: int = 0) -> Fraction:
+    def amount(self, name: str, default: int = 0) -> Fraction:
         return Fraction(self.spark.conf.get(name, None) or default)
 
-    def _slots_each(self) -> int:
+    def slots_each(self) -> int:
         """An executor's tasks are limited by its cores and by its GPUs. A task's share of one cannot span two."""
-        slots = self._amount("spark.executor.cores", 1) // self._amount("spark.task.cpus", 1)
-        gpus, share = (self._amount(f"spark.{of}.resource.gpu.amount") for of in ("executor", "task"))
+        slots = self.amount("spark.executor.cores", 1) // self.amount("spark.task.cpus", 1)
+        gpus, share = (self.amount(f"spark.{of}.resource.gpu.amount") for of in ("executor", "task"))
         if gpus and share:
             return min(slots, int(gpus * (1 // share) if share < 1 else gpus // share))
         return slots
@@ -228,8 +231,8 @@ class Connect(Session):
         splits = re.search(r"splits=(\d+)", self._plan(self.spark.range(1 << 20)))  # its default parallelism
         cores = int(splits[1] if splits else 1)
         if each := self.setting("spark.executor.cores"):
-            return max(1, max(1, cores // each) * self._slots_each())
-        return max(1, cores // self._amount("spark.task.cpus", 1))
+            return max(1, max(1, cores // each) * self.slots_each())
+        return max(1, cores // self.amount("spark.task.cpus", 1))
 
     def shuffle_bytes(self, df: DataFrame, tag: str) -> int:
         metrics = getattr(getattr(df, "executionInfo", None), "metrics", None)

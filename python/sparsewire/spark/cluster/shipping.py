@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pyspark import SparkFiles, cloudpickle
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from ...core import binary
@@ -22,7 +23,7 @@ from ...core.errors import SparsewireError
 from .query import Query
 from .session import Isolated, Session
 
-_SHIP, _BINARY = "spark.sparsewire.ship", "spark.sparsewire.binary"
+SHIP, _BINARY = "spark.sparsewire.ship", "spark.sparsewire.binary"
 _MOST_PROBES = 256
 _PATIENT_SECONDS, _MOST_SECONDS = 20, 3600
 _NEEDED = ("numpy", "pandas", "pyarrow")
@@ -62,7 +63,7 @@ class ExecutorPackage:
                         del sys.modules[module]  # a reused Python worker may have imported another version
                     sys.path.insert(0, path)
             elif "sparsewire" not in sys.modules and not importlib.util.find_spec("sparsewire"):
-                raise ModuleNotFoundError(f"this executor lacks Sparsewire, which others have: set {_SHIP}=always")
+                raise ModuleNotFoundError(f"this executor lacks Sparsewire, which others have: set {SHIP}=always")
             yield from pickle.loads(pickled)(batches)
 
         task.__name__ = name
@@ -75,14 +76,26 @@ def find(name: str) -> Path:
     return path if path.exists() else path.parent.parent / name
 
 
+def ships_always(session: Session) -> bool:
+    """Whether later executors may lack what those of now have."""
+    if (ship := session.spark.conf.get(SHIP, None) or "auto") not in ("auto", "always"):
+        raise ValueError(f'{SHIP} must be "auto" or "always", got {ship!r}')
+    return ship == "always"
+
+
+def on_each_slot(session: Session) -> DataFrame:
+    """Returns a row for each task that can run at once, in a partition of its own."""
+    tasks = min(_MOST_PROBES, session.slots())
+    rows: DataFrame = session.spark.range(tasks, numPartitions=tasks)
+    return rows
+
+
 def prepare(session: Session, packages: Sequence[str], seconds: float | None = None) -> ExecutorPackage:
     """Raises SparsewireError for an executor that cannot run the job. Executors are asked once a session."""
     with _probing:
         package = _packages.setdefault(session, ExecutorPackage(session))
         if unknown := sorted({*_NEEDED, *packages} - package.installed):
-            ship = session.spark.conf.get(_SHIP, None) or "auto"
-            if ship not in ("auto", "always"):
-                raise ValueError(f'{_SHIP} must be "auto" or "always", got {ship!r}')
+            always = ships_always(session)
             executors = _probe(session, unknown, seconds or _MOST_SECONDS)
             for executor in executors:
                 if executor["missing"]:
@@ -93,7 +106,7 @@ def prepare(session: Session, packages: Sequence[str], seconds: float | None = N
             program = Path((given := session.spark.conf.get(_BINARY, None)) or binary.path())
             # A build that the user has chosen may differ in more than its version.
             chosen = given and program.is_file() and {e["platform"] for e in executors} == {platform_of(program)}
-            needy = chosen or ship == "always" or any(e["fingerprint"] != fingerprint() for e in executors)
+            needy = chosen or always or any(e["fingerprint"] != fingerprint() for e in executors)
             if needy and not package.archive:
                 archive = _ship(session, executors, program)
                 package.archive, package.archive_bytes = archive.name, archive.stat().st_size
@@ -123,9 +136,8 @@ def _probe(session: Session, packages: Sequence[str], seconds: float) -> list[di
             }
         )
 
-    tasks = min(_MOST_PROBES, session.slots())
     ask = F.udf(sparsewire_probe, "string", useArrow=False)  # Arrow is among the things in question
-    with Query(session, session.spark.range(tasks, numPartitions=tasks).select(ask("id"))) as query:
+    with Query(session, on_each_slot(session).select(ask("id"))) as query:
         if not query.wait(min(seconds, _PATIENT_SECONDS)):
             print("sparsewire: waiting for Spark to provide an executor with a free slot", file=sys.stderr)
             if not query.wait(max(0, seconds - _PATIENT_SECONDS)):

@@ -28,7 +28,7 @@ def survey(sources: Sequence[Source], rows: DataFrame, task: str | None, earlier
     """
     found = []
     for source, field in zip(sources, rows.schema, strict=True):
-        if source.role == "label" and is_text(field.dataType):
+        if source.role == "label" and not source.made and is_text(field.dataType):
             listed = isinstance(field.dataType, T.ArrayType)
             if task == "regression" or listed != (task == "multilabel"):
                 raise DataError(
@@ -78,7 +78,7 @@ def with_listed_labels(sources: Sequence[Source], rows: DataFrame) -> list[Sourc
     A list never repeats a number, and marks for three labels or more must.
     """
     label = first_label(sources)
-    numeric = [source.classes is None for source in sources if source.role == "label"]
+    numeric = [source.classes is None and not source.made for source in sources if source.role == "label"]
     if numeric != [True] or not isinstance(rows.schema[str(label)].dataType, T.ArrayType):
         return list(sources)
     values = F.col(str(label)).cast("array<double>")

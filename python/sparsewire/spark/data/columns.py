@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from ...core.errors import DataError
+from ...frameworks import decoding
 from ...frameworks.settings import Settings
 from ...frameworks.signature import Role, Source
 
@@ -105,5 +107,12 @@ def resolve_features(df: DataFrame, settings: Settings, *, text: bool = False) -
 
 
 def resolve_labels(df: DataFrame, settings: Settings) -> list[tuple[Source, Column]]:
+    if decoding.makes_labels(settings.decode_fn, len(listed(settings.features_col))) and settings.label_col:
+        if not isinstance(settings.label_col, str):
+            raise ValueError("decode_fn takes labels, so label_col must name one column, which may be a struct")
+        if settings.metrics:
+            raise ValueError("metrics cannot read labels that decode_fn makes: compute them in eval_fn")
+        source, column = resolve(df, "label_col", settings.label_col, "label", decoded=True)
+        return [(dataclasses.replace(source, made=True), column)]
     how = {"as_stored": bool(settings.as_stored), "text": not settings.as_stored}
     return [resolve(df, "label_col", name, "label", **how) for name in listed(settings.label_col)]

@@ -43,6 +43,16 @@ def decodable(decode_fn: decoding.DecodeFn, features: Sequence[pa.Array], size: 
     return np.concatenate([np.zeros(0, bool), *(decoding.decodable(decode_fn, chunk) for chunk in chunks)])
 
 
+def to_decode(
+    signature: Signature, decode_fn: decoding.DecodeFn, arrays: Sequence[pa.Array]
+) -> tuple[decoding.DecodeFn, Sequence[pa.Array]]:
+    """Returns the columns of a fit that are decoded, and a function that takes just those."""
+    count = len(signature.of("feature"))
+    if any(source.made for source in signature.sources):
+        return decoding.with_labels_last(decode_fn), arrays[: count + 1]
+    return decode_fn, arrays[:count]
+
+
 def with_marks(signature: Signature, columns: Sequence[Any]) -> Sequence[Any]:
     """Turns a batch's lists of labels into a 0 or a 1 for each label."""
     if not signature.meaning.listed:

@@ -38,15 +38,17 @@ def places_for(output: str, meaning: Meaning, names: Sequence[str], widths: Sequ
 
 
 def of_output(signature: Signature, facts: Mapping[int, Facts]) -> Label | None:
-    given = [(s, facts.get(i, Facts(0, 0, True))) for i, s in enumerate(signature.sources) if s.role == "label"]
+    """Of labels that `decode_fn` makes, nothing is known."""
+    sources = enumerate(signature.sources)
+    given = [(s, facts.get(i, Facts(0, 0, True))) for i, s in sources if s.role == "label" and not s.made]
     widths = [source.padding.longest if source.padding else math.prod(source.shape or ()) for source, _ in given]
     places = places_for(signature.output, signature.meaning, [source.name for source, _ in given], widths)
     if not places:
         return None
-    sources, own = zip(*(given[place] for place in places), strict=True)
+    chosen, own = zip(*(given[place] for place in places), strict=True)
     values = min(f.low for f in own), max(f.high for f in own), all(f.whole for f in own)
-    name, width = '", "'.join(source.name for source in sources), sum(widths[place] for place in places)
-    return Label(*values, name, width, any(source.padding for source in sources))
+    name, width = '", "'.join(source.name for source in chosen), sum(widths[place] for place in places)
+    return Label(*values, name, width, any(source.padding for source in chosen))
 
 
 def texts_of_output(signature: Signature) -> Source | None:

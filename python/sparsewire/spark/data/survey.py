@@ -25,7 +25,6 @@ _LARGEST = float(np.finfo(np.float32).max)
 class Survey:
     """Its dicts go by a column's place."""
 
-    rows: int
     #: An array's `shape` starts with its commonest length. One that may be padded has a `padding`.
     sources: list[Source]
     #: Of the labels, and of the arrays that may be padded.
@@ -36,17 +35,20 @@ class Survey:
 
 def survey(sources: Sequence[Source], rows: DataFrame, *, sequences: bool, skip: bool) -> Survey:
     """`sequences` says that the model can take arrays of differing lengths."""
-    fields, asked = list(rows.schema), {"rows": "count(*)"}  # as SQL, since each Column costs calls to the JVM
+    fields, asked = list(rows.schema), dict[str, str]()  # as SQL, since each Column costs calls to the JVM
     whole = " AND ".join(f"{field.name} IS NOT NULL" for field in fields) if skip else "true"
     for i, (source, field) in enumerate(zip(sources, fields, strict=True)):
         if length := _length(source, field):
             asked |= {f"shortest{i}": f"min({length})", f"longest{i}": f"max({length})"}
-        if source.role == "label" or (sequences and isinstance(field.dataType, T.ArrayType) and not source.decoded):
+        if (source.role == "label" and not source.made) or (
+            sequences and isinstance(field.dataType, T.ArrayType) and not source.decoded
+        ):
             figures = _values(f"if({whole}, {field.name}, NULL)", field.dataType, source)
             asked |= {f"{name}{i}": figure for name, figure in figures.items()}
-    found = rows.selectExpr(*(f"{figure} AS `{name}`" for name, figure in asked.items())).collect()[0].asDict()
+    named = [f"{figure} AS `{name}`" for name, figure in asked.items()]
+    found = rows.selectExpr(*named).collect()[0].asDict() if named else {}
 
-    result = Survey(found["rows"], list(sources), {}, set())
+    result = Survey(list(sources), {}, set())
     for i, (source, field) in enumerate(zip(sources, fields, strict=True)):
         if source.classes is not None:
             result.facts[i] = Facts(0, len(source.classes) - 1, True)
@@ -108,5 +110,5 @@ def sample(rows: DataFrame, count: int, *, at_random: bool) -> pa.RecordBatch:
     elif hasattr(type(some), "_to_table"):  # Spark 3.5 has no public way, with Connect or without
         table = some._to_table()[0]
     else:
-        table = pa.Table.from_batches(some._collect_as_arrow())
+        table = pa.Table.from_batches(batches) if (batches := some._collect_as_arrow()) else pa.table({})
     return pa.RecordBatch.from_arrays([column.combine_chunks() for column in table.columns], table.schema.names)

@@ -15,7 +15,7 @@ from ...core.errors import DataError, SparsewireError, TransientError, WorkerErr
 from ...core.job import Job
 from ..cluster.query import Query
 from ..cluster.session import Session
-from ..cluster.shipping import ExecutorPackage
+from ..cluster.tasks import Tasks
 from . import task
 from .callbacks import Callbacks
 from .progress import ProgressBar
@@ -29,8 +29,7 @@ _GRACE_SECONDS = 3
 
 
 def run_workers(
-    session: Session,
-    package: ExecutorPackage,
+    tasks: Tasks,
     rows: DataFrame,
     job: Job,
     plan: Plan,
@@ -39,15 +38,15 @@ def run_workers(
     verbose: bool,
 ) -> tuple[list[Counts], int]:
     """Returns each worker's counts of rows, and the bytes that Spark shuffled to bring them their rows."""
-    train, shuffled = package.task("sparsewire_train", functools.partial(task.run, plan)), 0
+    session, train, shuffled = tasks.session, functools.partial(task.run, plan), 0
     with closing(ProgressBar(plan.ticket.settings["workers"], shown=verbose)) as bar:
         watcher = _Watcher(session, job, bar, callbacks)
         watcher.look()
         retries = Retries(session, watcher.steps)
         while True:  # Spark gives up on all tasks when one has failed `spark.task.maxFailures` times
-            with Query(session, tasks := rows.mapInArrow(train, task.RESULT_SCHEMA)) as query:
+            with Query(session, tasks.over(rows, "sparsewire_train", train)) as query:
                 watcher.follow(query)
-            shuffled += session.shuffle_bytes(tasks, query.tag)
+            shuffled += session.shuffle_bytes(query.df, query.tag)
             try:
                 return [pickle.loads(row.result) for row in query.rows(WorkerError)], shuffled
             except WorkerError as error:

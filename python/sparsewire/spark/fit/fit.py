@@ -7,7 +7,7 @@ import functools
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 
 from ...core import messages
 from ...core.agent import Agent
-from ...core.errors import HostLostError, SparsewireError, WorkerError
+from ...core.errors import HostLostError
 from ...core.job import Job
 from ...core.request import request
 from ...core.settings import JobSettings
@@ -24,13 +24,14 @@ from ...core.tensors import adapt
 from ...frameworks.base import Framework, Moved
 from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
-from ..cluster import functions, parcels, shipping
+from ..cluster import functions, profiles, shipping
 from ..cluster.hosting import HostedJob
-from ..cluster.query import Query
 from ..cluster.session import session_of
+from ..cluster.tasks import Tasks
 from ..data import partitions, selection
 from . import batch_norm, driver, final_model, metrics, partitioning, reindexing, resuming, scoring, trial_runner
 from .callbacks import Callbacks
+from .delivery import Delivery
 from .model_spec import ModelSpec
 from .retries import MOST_LOSSES
 from .row_counts import conclude
@@ -73,9 +74,7 @@ class Fit:
         signature = Signature(sources, settings.seed, df.sparkSession.conf.get("spark.sql.session.timeZone"))
         self._spec = ModelSpec(framework, packed, signature, mark)
         self.numbering = reindexing.of(df, sources)
-        #: The weights that executors were sent last. Holding it spares `transform` from sending them again.
-        self.parcel: parcels.Parcel | None = None
-        self._shipped = self._lost_hosts = 0
+        self._lost_hosts = 0
         self._starts: list[int] = []  # the steps that each of its jobs went on from
 
     @property
@@ -87,15 +86,14 @@ class Fit:
             return agent.call(messages.Check(request(self._job_settings) | {"tables": tables}, layout))
 
     def _send_weights(self) -> None:
-        self.parcel = parcels.send(self._session, functools.partial(self._framework.write_weights, self.model))
-        self._shipped += self.parcel.size
-        self._spec = replace(self._spec, weights=self.parcel.address)
+        self._spec = self.delivery.with_weights(self._spec, self.model)
 
     def run(self, start: Start | None, check: Callable[[Signature], None], callbacks: Callbacks) -> Summary:
         """Trains, and loads the result into `model`. Before that, `check` may refuse the signature."""
         settings, session = self._settings, self._session
-        self._package = package = shipping.prepare(session, self._framework.PACKAGES, settings.timeout)
-        slots = session.most_slots()
+        package = shipping.prepare(session, self._framework.PACKAGES, settings.timeout)
+        room = profiles.room_for(session, settings)
+        self._tasks, slots = Tasks(session, package, room.profile), room.most
         if slots is not None and (slots := slots - self._hosted) < 1:
             raise ValueError(f"{self._hosted} shards on executors would take all {slots + self._hosted} task slots")
         with contextlib.ExitStack() as stack:
@@ -112,18 +110,19 @@ class Fit:
             elif self._hosted:  # a shard's state is lost with its executor
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
                 self._job_settings = replace(self._job_settings, checkpoint_dir=folder)
-            wait_for = slots or max(1, session.slots() - self._hosted)
-            summary, counts = self._train(package, layout, wait_for, callbacks)
-            summary, self.parcel = conclude(summary, counts, self._spec.sources, settings), None
+            wait_for = slots or max(1, room.now - self._hosted)
+            summary, counts = self._train(layout, wait_for, callbacks)
+            summary = conclude(summary, counts, self._spec.sources, settings)
             if any(count.validation for count in counts):
                 summary = self._validated(summary, layout)
-        return replace(summary, shipped_bytes=self._shipped, package_bytes=package.archive_bytes)
+        return replace(summary, shipped_bytes=self.delivery.shipped, package_bytes=package.archive_bytes)
 
     def _settle(self, rows: DataFrame, start: Start | None, check: Callable[[Signature], None]) -> None:
         """Settles the signature and the initial weights."""
-        in_task = functools.partial(
-            self._run, "sparsewire_trial", self._seconds, rows.sparkSession.range(1, numPartitions=1)
-        )
+        #: What executors have of the model, which `transform` need not send again.
+        self.delivery = Delivery(self._tasks, self._spec, self.model, self._seconds)
+        self._spec = self.delivery.as_built(self._spec)
+        in_task = trial_runner.in_task_of(self._tasks, self._seconds)
         # Rows of tables can be moved only once the signature says which ids reach them.
         late = start is not None and reindexing.differs(start.numbering, self.numbering)
         if start and not late:
@@ -135,48 +134,34 @@ class Fit:
         check(signature)
         if start and late:
             self._start_from(start, reindexing.moved(signature, start.numbering, self.numbering))
-        elif not (start or alike):
+        elif not (start or (alike and self.delivery.complete)):
             self._send_weights()
 
     def _start_from(self, start: Start, moved: Moved) -> None:
         self._framework.start_from(self.model, start.weights, moved)
         self._send_weights()
 
-    def _run(self, name: str, seconds: float, rows: DataFrame, function: Callable[[Any], Iterator[Any]]) -> list[bytes]:
-        with Query(self._session, rows.mapInArrow(self._package.task(name, function), "result binary")) as query:
-            if not query.wait(seconds):
-                raise SparsewireError(
-                    f"Spark did not finish {name} in {seconds:.0f} s: check its queue, or raise timeout"
-                )
-            return [bytes(row.result) for row in query.rows(WorkerError)]
-
-    def _train(
-        self, package: shipping.ExecutorPackage, layout: partitions.Layout, wait_for: int, callbacks: Callbacks
-    ) -> tuple[Summary, list[Counts]]:
+    def _train(self, layout: partitions.Layout, wait_for: int, callbacks: Callbacks) -> tuple[Summary, list[Counts]]:
         while True:
             try:
-                return self._run_job(package, layout, wait_for, callbacks)
+                return self._run_job(layout, wait_for, callbacks)
             except HostLostError as error:
                 self._lost_hosts += 1
                 if self._lost_hosts - len(set(self._starts)) >= MOST_LOSSES:  # those after which it had gained nothing
                     raise
                 warnings.warn(f"{error}; the fit goes on from its last checkpoint", RuntimeWarning, stacklevel=1)
 
-    def _run_job(
-        self, package: shipping.ExecutorPackage, layout: partitions.Layout, wait_for: int, callbacks: Callbacks
-    ) -> tuple[Summary, list[Counts]]:
+    def _run_job(self, layout: partitions.Layout, wait_for: int, callbacks: Callbacks) -> tuple[Summary, list[Counts]]:
         settings, session = self._settings, self._session
         folder = str(self._job_settings.checkpoint_dir or "")
-        create = functools.partial(HostedJob, session, package) if self._hosted else Job
+        create = functools.partial(HostedJob, session, self._tasks.package) if self._hosted else Job
         with create(self.model, layout.workers, **vars(self._job_settings), _run=self._identity) as job:
             self._starts.append(job.resumed_steps)
             resuming.announce(job, settings, folder, self._say)
             plan = Plan(job.ticket, self._spec, wait_for, self._samples_each(job, layout.workers))
             with final_model.keeping_progress(job, settings.checkpoint_dir, folder):
                 verbose = settings.verbose
-                found, shuffled = driver.run_workers(
-                    session, package, layout.rows, job, plan, callbacks, verbose=verbose
-                )
+                found, shuffled = driver.run_workers(self._tasks, layout.rows, job, plan, callbacks, verbose=verbose)
             summary = job.summary
             summary = replace(summary, shuffle_bytes=shuffled, restarts=summary.restarts + self._lost_hosts)
             resuming.warn_if_finished(job, summary, settings)
@@ -190,7 +175,7 @@ class Fit:
         return summary, found
 
     def _normalize(self, names: list[str], layout: partitions.Layout, rows: int, seconds: float) -> None:
-        run = functools.partial(self._run, "sparsewire_statistics", self._seconds + seconds)
+        run = functools.partial(self._tasks.run, "sparsewire_statistics", self._seconds + seconds)
         self._send_weights()
         training, size = selection.for_training(layout.rows), self._settings.batch_size
         self._framework.set_statistics(self.model, batch_norm.measure(run, training, rows, size, self._spec, names))
@@ -205,7 +190,7 @@ class Fit:
 
     def _validated(self, summary: Summary, layout: partitions.Layout) -> Summary:
         """Adds the returned model's own figures to the summary. A failure here must not cost that model."""
-        run = functools.partial(self._run, "sparsewire_score", self._seconds + summary.seconds)
+        run = functools.partial(self._tasks.run, "sparsewire_score", self._seconds + summary.seconds)
         try:
             self._send_weights()
             figures, own = scoring.score(run, selection.for_validation(layout.rows), self._spec)

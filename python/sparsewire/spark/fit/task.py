@@ -20,8 +20,6 @@ from . import retries
 from .task_model import Counts, TaskModel
 from .training import Plan, train
 
-RESULT_SCHEMA = "result binary"
-
 
 def run(plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """A fault that a retry may escape fails the task. Any other would only recur, so it aborts the job instead.
@@ -42,6 +40,8 @@ def run(plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
                 agent.call(messages.Abort(vars(plan.ticket), reason))
         except SparsewireError:
             raise error from None
+        if resources.breaks_device(error):
+            raise
     else:
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
 

@@ -52,8 +52,8 @@ class TaskModel:
         for given in batches:
             arrays = take_in(given.columns)[0]
             if skip and decode_fn is not None:
-                features = arrays[: len(self._signature.of("feature"))]
-                arrays = intake.keep(arrays, intake.decodable(decode_fn, features, _DECODED_ROWS))
+                decoded = intake.to_decode(self._signature, decode_fn, arrays)
+                arrays = intake.keep(arrays, intake.decodable(*decoded, _DECODED_ROWS))
             batch = pa.RecordBatch.from_arrays(arrays, given.schema.names)
             self._skipped += given.num_rows - batch.num_rows
             if batch.num_rows and not self._sample:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.errors import DataError
 from ...core.extra_state import undisturbed
 from ...core.job import Ticket
 from ...core.worker import Worker
@@ -21,6 +22,9 @@ from . import metrics
 from .model_spec import ModelSpec
 from .task_model import TaskModel
 
+#: After so many steps, or at its end, a fit that trains no tensor is given up.
+_STEPS_WITHOUT_GRADIENT = 100
+_NAMED = 8  # of the tensors
 #: Each maps the share of training that is done to a factor on the learning rate.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,
@@ -65,7 +69,8 @@ def train(plan: Plan, rank: int, model: TaskModel, attempt: int) -> None:
         model.learner.begin(model.settings.epochs * _batches(rows, plan.ticket.settings["batch_size"]))
     with Worker(plan.ticket, model.framework.model, rank, attempt=attempt, wait_for=wait_for) as worker:
         if rows:
-            model.learner.train(WorkerFeed(plan, rank, model, worker))
+            model.learner.train(feed := WorkerFeed(plan, rank, model, worker))
+            feed.check_gradients()
 
 
 def _batches(rows: int, size: int) -> int:
@@ -86,6 +91,8 @@ class WorkerFeed:
         self.steps_per_epoch = _batches(rows, self._batch_size)
         self.batches_per_epoch: int = min(self.steps_per_epoch * settings.accumulate, -(-rows // settings.batch_size))
         self.validates = model.validation.rows > 0
+        self._untrained: Callable[[], list[str]] = model.framework.watch_gradients()
+        self._losses = 0  # the steps that have had one
         self._announce(rows)
         self._rewind()
 
@@ -142,7 +149,20 @@ class WorkerFeed:
         return Step(parts, progress, factor, self._taken >= left)
 
     def stepped(self, loss: Any) -> None:
+        self._losses += loss is not None
+        if self._losses == _STEPS_WITHOUT_GRADIENT:
+            self.check_gradients()
         self._worker.step(loss, self._taken)
+
+    def check_gradients(self) -> None:
+        names, self._untrained = self._untrained(), list
+        if names and self._losses:
+            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+            raise DataError(
+                f"no trainable tensor has had a gradient in {self._losses} steps, so nothing is learnt: the loss does "
+                f"not depend on {', '.join(names[:_NAMED])}{more}. Look for detach or no_grad, or for a checkpoint "
+                "that is reentrant and whose inputs need no gradient"
+            )
 
     def shrink(self) -> bool:
         self._rewind()

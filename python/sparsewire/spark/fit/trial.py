@@ -63,6 +63,7 @@ class Trial:
 
     def run(self, sample: Sequence[pa.Array], compare: Callable[[Trial], None] = lambda _: None) -> Signature:
         """`compare` is called while the copy is still as it was built."""
+        scores = self._settings.task or not self._settings.unfitted  # or else no column depends on the output's form
         with seeded(0), self._local.trying():
             self._take(sample)
             if self._settings.decode_fn is None:
@@ -75,11 +76,14 @@ class Trial:
             if self._look_at_output():
                 compare(self)
                 self._look_at_rows()
-                self._read_forms()
-            self._check_texts()
-            self._try_loss()
+                if scores:
+                    self._read_forms()
+            if not self._settings.unfitted:
+                self._check_texts()
+                self._try_loss()
             self._local.follow(lengths.paired(self._local, self._rows, self.batch))
-            self._settle_forms()
+            if scores:
+                self._settle_forms()
         return self._signature
 
     def _take(self, sample: Sequence[pa.Array]) -> None:
@@ -92,8 +96,8 @@ class Trial:
                 intake.Intake(signature, signature.sources, skip=False)(sample)
             except DataError as error:
                 raise NoGoodRows(error) from None
-        features = rows[: len(signature.of("feature"))]
         if decode_fn is not None and self._settings.on_bad_rows == "skip":
+            decode_fn, features = intake.to_decode(signature, decode_fn, rows)
             if not (readable := intake.decodable(decode_fn, features, _CHECKED_ROWS)).any():
                 decoding.decode(decode_fn, [array.to_pylist() for array in features])  # which says why
             rows = intake.keep(rows, readable)
@@ -112,13 +116,16 @@ class Trial:
             name, output = next(iter(outputs.items()))
             width = output.reshape(self._size, -1).shape[1]
         except Exception as error:
-            if isinstance(error, DataError) or needed or isinstance(settings.output_col, list) or not self._patient:
+            # A decoder may need its labels, and `predict_fn` need not call `forward` at all.
+            excused = settings.predict_fn is not None or any(source.made for source in self._signature.sources)
+            patient = excused or (self._patient and not settings.unfitted)
+            if isinstance(error, DataError) or needed or isinstance(settings.output_col, list) or not patient:
                 raise
             return False
         if isinstance(settings.output_col, list):
             match(settings.output_col, list(outputs), "output_col")
         self._flat = width in (1, *output.shape[1:])
-        listed = any(source.decoded for source in self._signature.of("label"))
+        listed = any(source.decoded and not source.made for source in self._signature.of("label"))
         self._change(
             output=name, meaning=Meaning(settings.task, None, width, listed), inputs=self._local.inputs(columns)
         )

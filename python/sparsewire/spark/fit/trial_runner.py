@@ -17,6 +17,8 @@ from ...core.errors import DataError, WorkerError
 from ...frameworks.base import Framework
 from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
+from ..cluster import resources
+from ..cluster.tasks import Tasks
 from ..data import classes, survey
 from . import task
 from .model_spec import ModelSpec
@@ -28,25 +30,36 @@ InTask = Callable[[Callable[[Any], Iterator[pa.RecordBatch]]], list[bytes]]
 _FIRST_ROWS, _RANDOM_ROWS = 64, 1024
 
 
+class NoRowsError(DataError):
+    """There is no good row to try."""
+
+
+def in_task_of(tasks: Tasks, seconds: float) -> InTask:
+    return functools.partial(tasks.run, "sparsewire_trial", seconds, tasks.session.spark.range(1, numPartitions=1))
+
+
 def settle(
     spec: ModelSpec, model: Any, rows: DataFrame, settings: Settings, learnt: Sequence[str], in_task: InTask
 ) -> tuple[Signature, bool]:
-    """Also returns whether `model_fn` builds the same constants each time. `learnt` are the classes so far."""
+    """Also returns whether `model_fn` builds the same constants each time. `learnt` are the classes so far.
+
+    `spec` is that of the tasks. On the driver, the trial's copy is given the weights of `model`.
+    """
     rows, skip = rows.select(rows.columns[: len(spec.signature.sources)]), settings.on_bad_rows == "skip"
     sources = classes.survey(spec.signature.sources, rows, settings.task, learnt)
     if settings.task == "multilabel":
         sources = classes.with_listed_labels(sources, rows)
     found = survey.survey(sources, rows, sequences=spec.framework.takes_sequences(model), skip=skip)
     nothing = no_rows(sources)
-    if not found.rows:
-        raise DataError(f"{nothing}: the DataFrame is empty")
+    if not (first := survey.sample(rows, _FIRST_ROWS, at_random=False)).num_rows:
+        raise NoRowsError(f"{nothing}: the DataFrame is empty")
     sources = [
         dataclasses.replace(source, whole=source.role == "label" and i in found.facts and found.facts[i].whole)
         for i, source in enumerate(found.sources)
     ]
     spec = dataclasses.replace(spec, signature=spec.signature.changed(sources=sources))
     try:
-        return _try(spec, model, found, survey.sample(rows, _FIRST_ROWS, at_random=False), in_task)
+        return _try(spec, model, found, first, in_task)
     except NoGoodRows as error:
         if not skip:
             raise error.args[0] from None
@@ -55,8 +68,9 @@ def settle(
     try:
         return _try(spec, model, found, survey.sample(whole if count else rows, _RANDOM_ROWS, at_random=True), in_task)
     except NoGoodRows as error:
-        tried = min(found.rows, _RANDOM_ROWS) if count else found.rows
-        raise DataError(f"{nothing}: {tried} were bad, and none good. {str(error).partition(';')[0]}") from None
+        total = rows.count()
+        tried = min(total, _RANDOM_ROWS) if count else total
+        raise NoRowsError(f"{nothing}: {tried} were bad, and none good. {str(error).partition(';')[0]}") from None
 
 
 def _try(
@@ -73,9 +87,6 @@ def _try(
     except (DataError, NoGoodRows):
         raise
     except Exception:  # it may need a file, a package or a device that only executors have
-        import traceback
-
-        traceback.print_exc()
         (answer,) = in_task(functools.partial(_try_in_task, spec, found, sample))
     if isinstance(result := pickle.loads(answer), Exception):
         raise result
@@ -112,5 +123,7 @@ def _try_in_task(
         except (DataError, NoGoodRows) as error:
             result = error
         except Exception as error:
+            if resources.breaks_device(error):
+                raise
             result = WorkerError(task.describe(error, "a trial of a few rows", (local or spec).signature.sources))
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})

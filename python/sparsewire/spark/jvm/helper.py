@@ -96,12 +96,8 @@ class _Operations:
         self._kind = getattr(importlib.import_module("sparsewire"), request["kind"])
 
     def _stage(self) -> Any:
-        if held := self._request["held"]:
-            stage = _held[held].copy()
-        elif issubclass(self._kind, FittedModel):
-            raise ValueError(f"this {self._kind.__name__} has no weights: get one from fit or load")
-        else:
-            stage = self._kind()._resetUid(self._request["uid"])
+        held = self._request["held"]
+        stage = _held[held].copy() if held else self._kind()._resetUid(self._request["uid"])
         return stage.setParams(**values.from_java(self._request["settings"]))
 
     def _rows(self) -> DataFrame:
@@ -111,7 +107,7 @@ class _Operations:
         _held[name := uuid.uuid4().hex] = stage
         described = {"held": name, "uid": stage.uid, "settings": values.hand_over(stage)}
         if isinstance(stage, FittedModel):
-            described |= {"summary": _figures(stage.summary), "labels": stage.labels}
+            described |= {"summary": stage.summary and _figures(stage.summary), "labels": stage.labels}
         return described
 
     def fit(self) -> dict[str, Any]:

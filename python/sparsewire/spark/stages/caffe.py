@@ -38,7 +38,7 @@ class CaffeModel(FittedModel):
     __module__ = "sparsewire"  # a saved Pipeline finds its stages by this
     _FRAMEWORK = Caffe
     _WEIGHTS = "model.caffemodel"
-    module: Net
+    _load_weights = staticmethod(weights.load)
 
     def _settings(self) -> Settings:
         settings = replace(super()._settings(), as_stored=True)
@@ -54,7 +54,7 @@ class CaffeModel(FittedModel):
     def _signature_for(self, dataset: DataFrame) -> Signature:
         """A net takes flat and shaped rows alike, so training's shapes bind only columns that are nested as deeply."""
         fields = dataset.select([column for _, column in columns.resolve_features(dataset, self._settings())]).schema
-        signature = self._signature
+        signature = self._signature_now()
         for place, (source, field) in enumerate(zip(signature.of("feature"), fields, strict=False)):
             if len(source.shape or ()) != field.dataType.simpleString().count("array<"):
                 signature = signature.with_source(place, shape=None)
@@ -62,9 +62,6 @@ class CaffeModel(FittedModel):
 
     def _save_weights(self, path: Path) -> None:
         weights.save(self.module, path)
-
-    def _load_weights(self, path: Path) -> None:
-        weights.load(self.module, path)
 
 
 class CaffeEstimator(TrainingEstimator[CaffeModel], CaffeParams):

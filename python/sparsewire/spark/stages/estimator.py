@@ -52,8 +52,8 @@ class TrainingEstimator(Estimator[Fitted], TrainingParams, Persistent):
             except BaseException as error:
                 callbacks.tell("on_failure", error)
                 raise
-        model = self._MODEL(fit.model, summary, fit.signature)
-        model._numbering, model._parcel, model._decode_fn = fit.numbering, fit.parcel, settings.decode_fn
+        model = self._MODEL._of(fit.model, summary, fit.signature)
+        model._numbering, model._delivery, model._decode_fn = fit.numbering, fit.delivery, settings.decode_fn
         model._resetUid(self.uid)  # as Spark's own models do, so that this estimator's Params apply to it
         model.setParams(**{param.name: getattr(settings, param.name) for param in model.params})
         callbacks.tell("on_end", model)
@@ -65,7 +65,9 @@ class TrainingEstimator(Estimator[Fitted], TrainingParams, Persistent):
             every = getattr(source, "stages", [source])
             if len(stages := [stage for stage in every if isinstance(stage, self._MODEL)]) != 1:
                 raise ValueError(f"init_from must hold one {self._MODEL.__name__}, got a {type(source).__name__}")
-            return Start(stages[0].module, stages[0].labels or (), reindexing.of_pipeline(every) | stages[0]._numbering)
+            return Start(
+                stages[0].module, stages[0].labels or (), {**reindexing.of_pipeline(every), **stages[0]._numbering}
+            )
         if not isinstance(source, str):
             return Start(source)
         if Path(source).is_file() and Path(source).suffix in self._MODEL._FRAMEWORK.READS:

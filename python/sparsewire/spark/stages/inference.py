@@ -2,86 +2,113 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyspark.ml.functions import array_to_vector
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ...core.errors import DataError
-from ...frameworks import decoding, ids
-from ...frameworks.base import Framework, Source
-from ...frameworks.meaning import Meaning, sums_to_one
+from ...core.errors import DataError, WorkerError
 from ...frameworks.settings import Settings
-from ...frameworks.signature import Signature
-from ..cluster import shipping
+from ...frameworks.signature import Returned, Signature, Source
+from ..cluster import resources
 from ..cluster.parcels import Parcel
-from ..cluster.session import session_of
-from ..data import arrow_columns, columns, intake
+from ..cluster.tasks import Tasks
+from ..data import arrow_columns, columns
+from ..fit import task
 from ..fit.model_spec import ModelSpec
-from . import predictions
+from . import predictions, returned
 from .checks import added_columns
+from .predictor import Predictor
 
-RANDOM_DECODING = (
-    "decode_fn gives a row other values each time, so its prediction would be random too: give it an argument named "
-    "training, which is False here, and augment only while that is True"
-)
-_CHECKED_ROWS = 16
+_TRIED_ROWS = 64
 
 
-def free_columns(df: DataFrame, settings: Settings) -> list[tuple[str, str]]:
-    """Is `added_columns`, and refuses a name that `df` has."""
-    added, taken = added_columns(settings), {name.lower() for name in df.columns}
-    for setting, name in added:
-        if name.lower() in taken:
-            raise DataError(f'column "{name}" exists already: drop it, or set {setting} to another name')
-    return added
+@dataclasses.dataclass(frozen=True)
+class Added:
+    """A column that `transform` adds."""
+
+    setting: str  # that names it
+    name: str
+    kind: Returned
+
+    @property
+    def is_vector(self) -> bool:
+        return self.setting in predictions.VECTORS
 
 
-def transform(
-    framework: type[Framework], weights: Parcel, df: DataFrame, settings: Settings, signature: Signature, *, text: bool
-) -> DataFrame:
-    """Adds the columns that the settings name."""
-    added = free_columns(df, settings)
-    found, inputs = zip(*columns.resolve_features(df, settings, text=text), strict=True)
-    spec = ModelSpec.of(framework, settings, _for_columns(signature, found))
-    spec = dataclasses.replace(spec, weights=weights.address)
-    package = shipping.prepare(session_of(df.sparkSession), framework.PACKAGES)
-    names = {pa.float32(): "float", pa.float64(): "double"}
-    kinds = [
-        f"array<{names[t.value_type]}>" if pa.types.is_list(t) else names[t]
-        for t in _types(settings, signature.meaning)
-    ]
-    scratch = "_".join(["sparsewire", *(name for _, name in added)])
-    scored, plan_part = arrow_columns.with_struct(
-        df,
-        scratch,
-        ", ".join(f"c{i} {kind}" for i, kind in enumerate(kinds)),
-        inputs,
-        functools.partial(_predict, spec, [source.name for source in found]),
-        functools.partial(package.task, "sparsewire_transform"),
-        decoded=any(source.decoded for source in found),
-    )
-    weights.hold_for(plan_part)
-    fields = [columns.quoted(scratch).getField(f"c{i}") for i in range(len(added))]
-    made = [
-        (F.when(field.isNotNull(), array_to_vector(field)) if setting in predictions.VECTORS else field).alias(name)
-        for field, (setting, name) in zip(fields, added, strict=True)
-    ]
-    return scored.select("*", *made).drop(scratch)
+def to_add(settings: Settings, signature: Signature) -> list[Added]:
+    if settings.predict_fn is not None:
+        names = returned.names(signature.returned, settings) if signature.returned else []
+        pairs = zip(names, signature.returned, strict=True)
+        return [Added("predict_fn's key" if kind.name else "output_col", name, kind) for name, kind in pairs]
+    kinds = {
+        "output_col": ("float", 1),
+        "prediction_col": ("double", predictions.is_array(settings, signature.meaning)),
+    }
+    return [Added(s, name, Returned(name, *kinds.get(s, ("double", 1)))) for s, name in added_columns(settings)]
 
 
-def _types(settings: Settings, meaning: Meaning) -> list[pa.DataType]:
-    doubles = pa.list_(pa.float64())
-    types = {"output_col": pa.list_(pa.float32())}
-    types["prediction_col"] = doubles if predictions.is_array(settings, meaning) else pa.float64()
-    return [types.get(setting, doubles) for setting, _ in added_columns(settings)]
+def check_free(df: DataFrame, added: Sequence[Added]) -> None:
+    taken = {name.lower() for name in df.columns}
+    for column in added:
+        if column.name.lower() in taken:
+            raise DataError(f'column "{column.name}" exists already: drop it, or set {column.setting} to another name')
+        taken.add(column.name.lower())
+
+
+class Inference:
+    """Runs a model over the feature columns of one DataFrame."""
+
+    def __init__(self, tasks: Tasks, spec: ModelSpec, df: DataFrame, features: Sequence[tuple[Source, Column]]) -> None:
+        found, self._inputs = zip(*features, strict=True)
+        self._tasks, self._df, self._names = tasks, df, [source.name for source in found]
+        self._spec = dataclasses.replace(spec, signature=_for_columns(spec.signature, found))
+
+    def try_predict_fn(self, seconds: float) -> list[Returned]:
+        """Finds its columns, by running it on the first rows in a task."""
+        if self._df.isStreaming:
+            raise DataError("a stream has no rows to try predict_fn on: transform a few of its rows as a batch first")
+        rows = self._df.select([column.alias(f"c{i}") for i, column in enumerate(self._inputs)]).limit(_TRIED_ROWS)
+        tried = functools.partial(_try, self._spec, self._names)
+        found = [
+            pickle.loads(answer) for answer in self._tasks.run("sparsewire_trial", seconds, rows.coalesce(1), tried)
+        ]
+        if not found:
+            raise DataError("the DataFrame has no good rows to try predict_fn on, so its columns are unknown")
+        if isinstance(found[0], Exception):
+            raise found[0]
+        self._spec = dataclasses.replace(self._spec, signature=self._spec.signature.changed(returned=found[0]))
+        return list(found[0])
+
+    def transform(self, added: Sequence[Added], weights: Sequence[Parcel]) -> DataFrame:
+        """The result holds the parcels."""
+        check_free(self._df, added)
+        scratch = "_".join(["sparsewire", *(column.name for column in added)])
+        scored, plan_part = arrow_columns.with_struct(
+            self._df,
+            scratch,
+            ", ".join(f"c{i} {returned.sql_type(column.kind)}" for i, column in enumerate(added)),
+            self._inputs,
+            functools.partial(_predict, self._spec, self._names),
+            functools.partial(self._tasks.package.task, "sparsewire_transform"),
+            decoded=any(source.decoded for source in self._spec.signature.of("feature")),
+        )
+        for parcel in weights:
+            parcel.hold_for(plan_part)
+        fields = [columns.quoted(scratch).getField(f"c{i}") for i in range(len(added))]
+        made = [
+            (F.when(field.isNotNull(), array_to_vector(field)) if column.is_vector else field).alias(column.name)
+            for field, column in zip(fields, added, strict=True)
+        ]
+        return scored.select("*", *made).drop(scratch)
 
 
 def _for_columns(signature: Signature, found: Sequence[Source]) -> Signature:
@@ -113,65 +140,41 @@ def _unpaired(source: Source) -> Source:
 
 
 def _predict(spec: ModelSpec, names: Sequence[str], batches: Iterable[Sequence[pa.Array]]) -> Iterator[pa.StructArray]:
-    predictor = _Predictor(*spec.open(), names)
-    return map(predictor, batches)
+    local, settings = spec.open()
+    predictor, kinds = Predictor(local, settings, names), [column.kind for column in to_add(settings, spec.signature)]
+    for given in batches:
+        results: list[list[Any]] = [[None] * len(given[0]) for _ in kinds]
+        for places, found in predictor(given):
+            for result, values in zip(results, _in_order(found, len(places), settings, local.signature), strict=True):
+                for place, value in zip(places, values, strict=True):
+                    result[place] = value
+        arrays = list(map(returned.to_arrow, kinds, results))
+        yield pa.StructArray.from_arrays(arrays, [f"c{i}" for i in range(len(arrays))])
 
 
-class _Predictor:
-    """Computes the added columns in a task. A bad row that is skipped gets nulls."""
+def _in_order(found: Mapping[str, Any], rows: int, settings: Settings, signature: Signature) -> Iterable[Any]:
+    if settings.predict_fn is not None:
+        return returned.in_order(found, signature.returned)
+    return predictions.compute(found, rows, settings, signature.meaning)
 
-    def __init__(self, local: Framework, settings: Settings, names: Sequence[str]) -> None:
-        self._local, self._settings, self._decode_fn = local, settings, settings.decode_fn
-        self._skip, self._types = settings.on_bad_rows == "skip", _types(settings, local.signature.meaning)
-        sources = [dataclasses.replace(s, name=name) for s, name in zip(local.signature.sources, names, strict=True)]
-        self._intake = intake.Intake(local.signature, sources, skip=self._skip, trained=True)
-        self._first = True
 
-    def __call__(self, given: Sequence[pa.Array]) -> pa.StructArray:
-        results: list[list[Any]] = [[None] * len(given[0]) for _ in self._types]
-        features, places = self._intake(given)
-        size = self._settings.batch_size
-        for group in intake.alike(self._local.signature, features, self._decode_fn, skip=self._skip):
-            for batch in np.split(group, range(size, len(group), size)):
-                rows, found = self._decodable_part(features, batch)
-                for result, values in zip(results, found, strict=False):
-                    for place, value in zip(places[rows].tolist(), values, strict=True):
-                        result[place] = value
-        arrays = [pa.array(result, kind) for result, kind in zip(results, self._types, strict=True)]
-        return pa.StructArray.from_arrays(arrays, [f"c{i}" for i in range(len(arrays))])
-
-    def _decodable_part(self, features: Sequence[pa.Array], rows: NDArray[Any]) -> tuple[NDArray[Any], list[Any]]:
-        try:
-            return rows, self._batch(features, rows)
-        except Exception:
-            if not self._skip or (decoder := self._local.decoder()) is None:
-                raise
-            good = intake.decodable(decoder, [array.take(rows) for array in features], len(rows))
-            if good.all():
-                raise
-        return rows[good], self._batch(features, rows[good]) if good.any() else []
-
-    def _batch(self, features: Sequence[pa.Array], rows: NDArray[Any]) -> list[Any]:
-        if self._first:
-            self._look_at(intake.batch_of(self._local.signature, features, rows[:_CHECKED_ROWS]))
-            self._first = False
-        outputs = self._local.predict(intake.batch_of(self._local.signature, features, rows))
-        return list(predictions.compute(outputs, len(rows), self._settings, self._local.signature.meaning))
-
-    def _look_at(self, batch: Sequence[Any]) -> None:
-        """For what no trial has seen: another `decode_fn`, other columns, or a stage without a signature."""
-        local = self._local
-        if self._decode_fn is not None and decoding.is_random(self._decode_fn, batch):
-            raise DataError(RANDOM_DECODING)
-        if local.signature.settled:
-            return
-        with local.trying():
-            if self._decode_fn is None and (trace := local.trace(batch)):
-                for use in reversed(ids.trace(batch, trace.spy)):
-                    if how := local.signature.sources[use.column].padding:
-                        how = dataclasses.replace(how, value=use.lookup.padding or 0)
-                        local.follow(local.signature.with_source(use.column, padding=how))
-            if not (meaning := local.signature.meaning).width:
-                output = next(iter(local.predict(batch).values())).reshape(len(batch[0]), -1)
-                form = meaning.form or ("probabilities" if sums_to_one(output) else local.form(batch, training=False))
-                local.follow(local.signature.changed(meaning=dataclasses.replace(meaning, form=form or "logits")))
+def _try(spec: ModelSpec, names: Sequence[str], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Yields the columns of `predict_fn`, or the error. It goes on to further rows only while a type is unknown."""
+    given, seen, result = list(batches), dict[str, list[Any]](), None
+    try:
+        predictor = Predictor(*spec.open(), names)
+        for _, found in itertools.chain.from_iterable(predictor(batch.columns) for batch in given):
+            seen = {name: [*seen.get(name, ()), *values] for name, values in found.items()}
+            with contextlib.suppress(DataError):
+                returned.describe(seen)
+                break
+        result = returned.describe(seen)
+    except Exception as error:
+        if resources.breaks_device(error):
+            raise
+        failure = (
+            error if isinstance(error, DataError) else WorkerError(task.describe(error, "a trial of predict_fn", ()))
+        )
+        yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(failure)]})
+    if result:
+        yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})

@@ -15,11 +15,15 @@ from .params import FunctionParams
 
 
 class KerasModel(FittedModel):
-    """What `KerasEstimator.fit` returns. A saved one holds `model.keras`, which Keras itself can load."""
+    """What `KerasEstimator.fit` returns, or a Transformer without a fit, as in ``KerasModel(model_fn=make_model)``.
+
+    A saved one holds `model.keras`, which Keras itself can load.
+    """
 
     __module__ = "sparsewire"  # a saved Pipeline finds its stages by this
     _FRAMEWORK = Keras
     _WEIGHTS = "model.keras"
+    _load_weights = staticmethod(weights.load)
     _in_order = False
 
     @property
@@ -41,9 +45,6 @@ class KerasModel(FittedModel):
 
     def _save_weights(self, path: Path) -> None:
         weights.save(self.module, path)
-
-    def _load_weights(self, path: Path) -> None:
-        weights.load(self.module, path)
 
 
 class KerasEstimator(TrainingEstimator[KerasModel], FunctionParams):

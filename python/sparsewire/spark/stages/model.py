@@ -1,15 +1,18 @@
-"""What the fitted models of all frameworks share."""
+"""What the models of all frameworks share."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import os
+import pickle
 import tempfile
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any, ClassVar, TypeVar
 
 from pyspark.ml import Model
 from pyspark.sql import DataFrame, SparkSession
@@ -20,15 +23,24 @@ from ...frameworks.base import Framework
 from ...frameworks.meaning import CLASSIFYING, Meaning
 from ...frameworks.settings import Settings
 from ...frameworks.signature import Input, Padding, Signature, Source
-from ..cluster import functions, parcels
+from ..cluster import functions, shipping
 from ..cluster.session import session_of
-from ..data import classes
+from ..cluster.tasks import Tasks
+from ..data import classes, columns
 from ..data.columns import listed, quoted
 from ..data.labels import texts_of_output
-from ..fit.reindexing import Numbering
-from . import inference, predictions
+from ..fit.delivery import Delivery
+from ..fit.model_spec import ModelSpec
+from . import inference, predictions, unfitted
 from .params import ModelParams
 from .persistence import Persistent
+from .predictor import RANDOM_DECODING
+
+Self = TypeVar("Self", bound="FittedModel")
+#: In a saved model: a pickled `model_fn` that needs no hub and no file.
+_OUTLINE = "outline.pickle"
+#: For each Spark job that `transform` runs before it returns.
+_MOST_SECONDS = 3600
 
 
 def label_column(prediction: str) -> str:
@@ -37,53 +49,108 @@ def label_column(prediction: str) -> str:
 
 
 class FittedModel(Model, ModelParams, Persistent):
-    """`transform` adds the model's output and a prediction. With ``on_bad_rows="skip"`` both are null for a bad row."""
+    """`transform` adds the model's output and a prediction. With ``on_bad_rows="skip"`` both are null for a bad row.
+
+    One that is constructed, and not fitted, runs the model as `model_fn` builds it.
+    """
 
     _FRAMEWORK: ClassVar[type[Framework]]
-    #: The weights that executors have been sent, kept so that the next `transform` need not send them again.
-    _parcel: parcels.Parcel | None = None
+    #: What training did and what it cost. None for a model without a fit.
+    summary: Any = None
+    #: The text of each class, if the labels were text.
+    labels: Sequence[str] | None = None
+    _signature = Signature([])
+    _numbering: Mapping[str, Any] = MappingProxyType({})
+    #: The functions that the signature speaks of, and without a fit the one that built the module.
+    _decode_fn: Any = None
+    _predict_fn: Any = None
+    _model_fn: Any = None
+    _module: Any = None
+    #: What executors have of the model, kept so that the next `transform` need not send it again.
+    _delivery: Delivery | None = None
 
-    def __init__(self, module: Any, summary: Summary, signature: Signature) -> None:
-        super().__init__()
-        #: The trained model, as its framework knows it.
-        self.module = module
-        #: What training did and what it cost.
-        self.summary = summary
-        #: The text of each class, if the labels were text.
-        self.labels: Sequence[str] | None = texts.classes if (texts := texts_of_output(signature)) else None
-        self._signature = signature
-        self._numbering: Numbering = {}
-        self._decode_fn: Any = None  # the one that the signature speaks of
+    @classmethod
+    def _of(cls: type[Self], module: Any, summary: Summary | None, signature: Signature) -> Self:
+        stage = cls()
+        stage._module, stage.summary, stage._signature = module, summary, signature
+        stage.labels = texts.classes if (texts := texts_of_output(signature)) else None
+        if summary is not None:  # it has all its settings, but for those that came after it was saved
+            stage._defaultParamMap.clear()
+        return stage
+
+    @property
+    def module(self) -> Any:
+        """The model, as its framework knows it."""
+        if self.summary is None and (model_fn := self._settings().model_fn) is not self._model_fn:
+            own = functions.unpack(functions.pack({"model_fn": model_fn}))["model_fn"]  # as the executors get it
+            self._module, self._model_fn = functions.build(self._FRAMEWORK, own, 0, to_train=False), model_fn
+        return self._module
+
+    @module.setter
+    def module(self, module: Any) -> None:
+        self._module, self._model_fn = module, self._settings().model_fn
 
     def _settings(self) -> Settings:
-        return dataclasses.replace(super()._settings(), fitted=True)
+        return dataclasses.replace(super()._settings(), fitted=True, unfitted=self.summary is None or None)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        settings, signature = predictions.as_served(self._settings(), self._signature_for(dataset))
-        if not inference.free_columns(dataset, settings):
+        framework, module, settings = self._FRAMEWORK, self.module, self._settings()
+        features = columns.resolve_features(dataset, settings, text=framework.takes_text(module))
+        if not settings.unfitted:  # whatever needs no task is refused first
+            self._served(dataset)
+        session = session_of(dataset.sparkSession)
+        tasks = Tasks(session, shipping.prepare(session, framework.PACKAGES))
+        spec = ModelSpec.of(framework, settings, self._signature)
+        if self._delivery is None or not self._delivery.serves(tasks, spec):
+            self._delivery = Delivery(tasks, spec, module, _MOST_SECONDS)
+        spec, weights = self._delivery.with_weights(spec, module), self._delivery.in_use
+        if settings.unfitted:
+            signature = unfitted.settle(tasks, self._delivery.as_built(spec), module, dataset, features, _MOST_SECONDS)
+            self._signature = signature.changed(returned=self._signature_now().returned)
+            self._decode_fn = settings.decode_fn
+        settings, signature = self._served(dataset)
+        served = functions.pack({"prediction_col": settings.prediction_col})
+        spec = dataclasses.replace(spec, settings=spec.settings | served, signature=signature)
+        run = inference.Inference(tasks, spec, dataset, features)
+        if settings.predict_fn is not None and not signature.returned:
+            signature = signature.changed(returned=run.try_predict_fn(_MOST_SECONDS))
+            self._signature, self._predict_fn = (
+                self._signature.changed(returned=signature.returned),
+                settings.predict_fn,
+            )
+        if not (added := inference.to_add(settings, signature)):
             return dataset
+        return self._with_labels(run.transform(added, weights), settings, signature)
+
+    def _served(self, dataset: DataFrame) -> tuple[Settings, Signature]:
+        """Returns what `transform` goes by, or refuses it."""
+        settings, signature = predictions.as_served(self._settings(), self._signature_for(dataset))
+        inference.check_free(dataset, added := inference.to_add(settings, signature))
         if settings.decode_fn is not self._decode_fn:
             signature = signature.changed(decodes_alike=False, decodes_at_random=False, mixes_rows=False)
-        if signature.decodes_at_random:
-            raise DataError(inference.RANDOM_DECODING)
-        if signature.mixes_rows:
+        if signature.decodes_at_random and (added or settings.predict_fn):
+            raise DataError(RANDOM_DECODING)
+        if signature.mixes_rows and added and settings.predict_fn is None:
             raise DataError(
                 "a row's output depends on the other rows of its batch, so it has no one prediction: look for a "
                 "recurrent or attention layer without batch_first, a softmax over rows, or statistics of the batch"
             )
-        framework, session = self._FRAMEWORK, session_of(dataset.sparkSession)
-        self._parcel = parcels.send(session, functools.partial(framework.write_weights, self.module))
-        scored = inference.transform(
-            framework, self._parcel, dataset, settings, signature, text=framework.takes_text(self.module)
-        )
+        return settings, signature
+
+    def _with_labels(self, scored: DataFrame, settings: Settings, signature: Signature) -> DataFrame:
         if not (self.labels and (prediction := settings.prediction_col) and signature.meaning.task in CLASSIFYING):
             return scored
         if (name := label_column(prediction)).lower() in map(str.lower, scored.columns):
             raise DataError(f'column "{name}" exists already: drop it, or set prediction_col to another name')
         return scored.withColumn(name, classes.named(quoted(prediction), self.labels, listed=signature.meaning.listed))
 
+    def _signature_now(self) -> Signature:
+        """Leaves out the columns of a `predict_fn` that has been replaced."""
+        own = self._settings().predict_fn is self._predict_fn
+        return self._signature if own else self._signature.changed(returned=())
+
     def _signature_for(self, dataset: DataFrame) -> Signature:
-        return self._signature
+        return self._signature_now()
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes the model for serving without Spark or Sparsewire, in the format that the path's suffix names.
@@ -113,8 +180,8 @@ class FittedModel(Model, ModelParams, Persistent):
     def _traced_inputs(self) -> Sequence[Input]:
         if not self._signature.inputs:
             raise ValueError(
-                "this model has no record of its inputs, since an earlier release fitted it or it cannot be called on "
-                "its features: fit one with init_from set to it, or give `module` to the framework's own exporter"
+                "this model has no record of its inputs, since an earlier release fitted it, it has transformed no "
+                "rows or it cannot be called on its features: give `module` to the framework's own exporter"
             )
         return self._signature.inputs
 
@@ -123,25 +190,41 @@ class FittedModel(Model, ModelParams, Persistent):
 
     def _state(self) -> dict[str, Any]:
         return {
-            "summary": dataclasses.asdict(self.summary),
-            "signature": dataclasses.asdict(self._signature),
+            "summary": self.summary and dataclasses.asdict(self.summary),
+            "signature": dataclasses.asdict(self._signature_now()),
             "own_decode_fn": self._settings().decode_fn is self._decode_fn,
             "labels": self.labels,
-            "numbering": self._numbering,
+            "numbering": dict(self._numbering),
         }
 
+    def _save_files(self, weights: Path) -> None:
+        self._save_weights(weights)
+        with contextlib.suppress(Exception):  # any part of a model may refuse to be pickled
+            weights.with_name(_OUTLINE).write_bytes(functions.pack_outline(self._FRAMEWORK, self.module))
+
     @abstractmethod
-    def _load_weights(self, path: Path) -> None: ...
+    def _save_weights(self, path: Path) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def _load_weights(module: Any, path: Path, /) -> None: ...
 
     @classmethod
     def _restore(cls, settings: dict[str, Any], state: dict[str, Any], weights: Path | None) -> FittedModel:
         assert weights is not None
-        signature = _read_signature(state)
-        module = functions.build(cls._FRAMEWORK, settings["model_fn"], signature.seed)
-        stage = cls(module, Summary._from_dict(state["summary"]), signature)
+        signature, summary = _read_signature(state), state["summary"] and Summary._from_dict(state["summary"])
+        build = functools.partial(functions.build, cls._FRAMEWORK, seed=signature.seed, to_train=summary is not None)
+        try:
+            module = build(settings["model_fn"])
+        except Exception:  # its hub or its file may be out of reach
+            if not (outline := weights.with_name(_OUTLINE)).exists():
+                raise
+            module = build(pickle.loads(outline.read_bytes()))
+        cls._load_weights(module, weights)
+        stage = cls._of(module, summary, signature)
         stage.labels, stage._numbering = state.get("labels"), state.get("numbering", {})
         stage._decode_fn = settings.get("decode_fn") if state.get("own_decode_fn") else None
-        stage._load_weights(weights)
+        stage._model_fn, stage._predict_fn = settings["model_fn"], settings.get("predict_fn")
         return stage
 
 

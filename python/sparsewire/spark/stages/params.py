@@ -43,6 +43,7 @@ class SharedParams(Stage):
         "step_fn": checks.FUNCTION,
         "eval_fn": checks.FUNCTION,
         "decode_fn": checks.FUNCTION,
+        "predict_fn": checks.FUNCTION,
         "init_from": checks.START,
         "learning_rate": checks.POSITIVE,
         "lr_schedule": checks.SCHEDULE,
@@ -76,11 +77,34 @@ class SharedParams(Stage):
 
 
 class ModelParams(SharedParams):
-    """What the fitted models have."""
+    """What the models have."""
 
     model_fn = param("model_fn", "builds the model; takes no arguments")
+    predict_fn = param("predict_fn", "replaces the forward pass in transform: takes the module and a batch, and returns arrays, strings or a dict of them")
 
     _REQUIRED = ("model_fn", "features_col", "batch_size", "on_bad_rows", )
+
+    @keyword_only
+    def __init__(
+        self,
+        *,
+        model_fn: Callable[[], Any] | None = None,
+        task: str | None = None,
+        decode_fn: Callable[..., Any] | None = None,
+        predict_fn: Callable[..., Any] | None = None,
+        features_col: str | Sequence[str] = "features",
+        output_col: str | Sequence[str | None] | None = "output",
+        prediction_col: str | None = "prediction",
+        probability_col: str | None = None,
+        raw_prediction_col: str | None = None,
+        output_form: str | None = None,
+        threshold: float | None = None,
+        batch_size: int = 32,
+        on_bad_rows: str = "error",
+        device: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._adopt(ModelParams.__init__)
 
 
 class TrainingParams(SharedParams):
@@ -124,6 +148,7 @@ class FunctionParams(TrainingParams):
     optimizer_fn = param("optimizer_fn", "builds the optimizer from the trainable parameters; by default AdamW")
     step_fn = param("step_fn", "replaces the training step: takes the module, the optimizer and a Batch, and returns the loss")
     eval_fn = param("eval_fn", "replaces the evaluation step: takes the module and a Batch, and returns the loss or a dict")
+    predict_fn = param("predict_fn", "replaces the forward pass in transform: takes the module and a batch, and returns arrays, strings or a dict of them")
     lr_schedule = param("lr_schedule", "\"constant\", \"linear\", \"cosine\", or a function from the share done to a factor on the rate")
     warmup = param("warmup", "the share of training over which the rate rises from 0")
     clip_grad_norm = param("clip_grad_norm", "the largest norm of all gradients together")
@@ -144,6 +169,7 @@ class FunctionParams(TrainingParams):
         step_fn: Callable[..., Any] | None = None,
         eval_fn: Callable[..., Any] | None = None,
         decode_fn: Callable[..., Any] | None = None,
+        predict_fn: Callable[..., Any] | None = None,
         init_from: Any = None,
         learning_rate: float | None = None,
         lr_schedule: str | Callable[[float], float] | None = None,

@@ -41,8 +41,8 @@ class Persistent(MLReadable[Any], MLWritable):
     def _state(self) -> dict[str, Any]:
         return {}
 
-    def _save_weights(self, path: Path) -> None:
-        """Writes the file, if the stage has weights, and any others beside it."""
+    def _save_files(self, weights: Path) -> None:
+        """Writes that file, if the stage has weights, and any others beside it."""
 
     @classmethod
     def _restore(cls, settings: dict[str, Any], state: dict[str, Any], weights: Path | None) -> Any:
@@ -71,7 +71,7 @@ class _Writer(MLWriter):
         packed = functions.pack({name: value for name, value in settings.items() if not _is_json(value)})
         with tempfile.TemporaryDirectory() as scratch:
             weights = Path(scratch, self._stage._WEIGHTS)
-            self._stage._save_weights(weights)
+            self._stage._save_files(weights)
             ours = {
                 "format": FORMAT_VERSION,
                 "functions": {name: base64.b64encode(data).decode() for name, data in packed.items()},

@@ -27,6 +27,8 @@ def as_served(settings: Settings, signature: Signature) -> tuple[Settings, Signa
 
     Any column that was asked for by name is refused instead.
     """
+    if settings.predict_fn is not None:  # whose columns take the place of all these
+        return dataclasses.replace(settings, prediction_col=None), signature
     meaning, form = signature.meaning, settings.output_form
     task = settings.task or meaning.task
     exponent = task == "regression" and (form == "logarithms" if form else meaning.exponent)
@@ -52,8 +54,8 @@ def check_before_training(settings: Settings, signature: Signature) -> None:
     served, meaning = as_served(settings, signature)[0], signature.meaning
     if (settings.metrics or settings.monitor) and meaning.task in CLASSIFYING:
         meaning.check_form()
-    scored = meaning.width and signature.of("label") and not any(source.padding for source in signature.of("label"))
-    if scored and settings.prediction_col and not served.prediction_col:
+    scored = meaning.width and signature.of("label") and not any(s.padding or s.made for s in signature.of("label"))
+    if scored and settings.predict_fn is None and settings.prediction_col and not served.prediction_col:
         message = "the loss does not show what the output means, so transform will add no prediction"
         warnings.warn(f"{message}: {_SET_TASK}", stacklevel=1)
 

@@ -6,26 +6,36 @@ from pathlib import Path
 
 import torch
 
-from ...frameworks.pytorch import weights
+from ...core.summary import Summary
+from ...frameworks.pytorch import precision, pretrained, weights
 from ...frameworks.pytorch.framework import Torch
+from ...frameworks.signature import Signature
 from .estimator import TrainingEstimator
 from .model import FittedModel
 from .params import FunctionParams
 
 
 class TorchModel(FittedModel):
-    """What `TorchEstimator.fit` returns. `module` is the trained torch.nn.Module, in evaluation mode."""
+    """What `TorchEstimator.fit` returns, or a Transformer without a fit. `module` is in evaluation mode.
+
+    ::
+
+        embedded = TorchModel(model_fn=make_model, decode_fn=tokenize, features_col="text").transform(df)
+    """
 
     __module__ = "sparsewire"  # a saved Pipeline finds its stages by this
     _FRAMEWORK = Torch
     _WEIGHTS = weights.WEIGHTS
-    module: torch.nn.Module
+    _load_weights = staticmethod(weights.load)
+
+    @classmethod
+    def _of(cls, module: torch.nn.Module, summary: Summary | None, signature: Signature) -> TorchModel:
+        precision.restore(module)
+        pretrained.save_heads_too(module)
+        return super()._of(module, summary, signature)
 
     def _save_weights(self, path: Path) -> None:
         weights.save(self.module, path)
-
-    def _load_weights(self, path: Path) -> None:
-        weights.load(self.module, path)
 
 
 class TorchEstimator(TrainingEstimator[TorchModel], FunctionParams):

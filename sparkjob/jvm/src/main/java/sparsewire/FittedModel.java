@@ -13,12 +13,12 @@ import org.apache.spark.sql.types.StructType;
 
 /** What the fitted models of all frameworks share. Its weights last as long as the SparkContext, unless it is saved. */
 public abstract class FittedModel<M extends FittedModel<M>> extends Model<M>
-    implements SharedSettings<M>, MLWritable, Stages.Adopting {
+    implements SharedSettings<M>, ModelSettings<M>, MLWritable, Stages.Adopting {
   private static final long serialVersionUID = 1;
 
   private final String uid;
   private transient Remote remote;
-  private transient Map<String, Object> description;
+  private transient Map<String, Object> description = Map.of();
 
   FittedModel(String uid) {
     this.uid = uid;
@@ -29,9 +29,9 @@ public abstract class FittedModel<M extends FittedModel<M>> extends Model<M>
     return uid;
   }
 
-  /** What training did and what it cost. */
+  /** What training did and what it cost, or null for a model without a fit. */
   public Summary summary() {
-    return new Summary(description.get("summary"));
+    return description.get("summary") == null ? null : new Summary(description.get("summary"));
   }
 
   /** The text of each class if the labels were text, and otherwise null. */
