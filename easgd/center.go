@@ -217,12 +217,28 @@ func (c *Center) Logged(version uint64) (CatchUp, bool) {
 	return CatchUp{Update: u, Version: now}, ok
 }
 
+// RoundsSnapshots reports whether a [Center] of these blocks rounds the dense weights in its snapshots. That halves what a
+// worker downloads, and leaves each weight of its replica off by up to 1/4096 for good, which a rule with Rounds bears.
+func (r Rule) RoundsSnapshots(blocks []Block) bool {
+	return r.Rounds && countValues(blocks, partition(blocks).dense) >= leastRounded
+}
+
+// leastRounded is the fewest weights for which that saves megabytes.
+const leastRounded = 1 << 21
+
 // Snapshot returns the published weights whole.
 func (c *Center) Snapshot() (_ CatchUp, err error) {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
 	if c.snapshot == nil {
-		c.snapshot, err = appendWhole(nil, c.blocks, c.kinds.weights(), func(id int) []float32 { return c.p[id] })
+		dense, block := sparse.Exact, []float32{}
+		if c.rule.RoundsSnapshots(c.blocks) {
+			dense = sparse.Rounded
+		}
+		copied := func(id int) []float32 { block = append(block[:0], c.p[id]...); return block }
+		if c.snapshot, err = appendWholeAs(dense, nil, c.blocks, c.kinds.dense, copied); err == nil {
+			c.snapshot, err = appendWhole(c.snapshot, c.blocks, c.kinds.tables, copied)
+		}
 	}
 	return CatchUp{Update: c.snapshot, Version: c.Version(), Snapshot: true}, err
 }

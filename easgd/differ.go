@@ -1,6 +1,7 @@
 package easgd
 
 import (
+	"bytes"
 	"sync"
 
 	"github.com/sparsewire/sparsewire/pruning"
@@ -108,18 +109,24 @@ func (d *differ) choose(id int, ws *workspace) float32 {
 
 // appendWhole appends to u the exact values of the blocks that values returns.
 // It returns nil for a block to leave out.
-func appendWhole(u Update, blocks []Block, ids []int, values func(id int) []float32) (_ Update, err error) {
+func appendWhole(u Update, blocks []Block, ids []int, values func(id int) []float32) (Update, error) {
+	return appendWholeAs(sparse.Exact, u, blocks, ids, values)
+}
+
+// appendWholeAs leaves in the values what was sent.
+func appendWholeAs(q sparse.Quantizer, u Update, blocks []Block, ids []int, values func(id int) []float32) (_ Update, err error) {
 	var encoder sparse.Encoder
+	var run []byte
 	for _, s := range stripesOf(blocks, ids) {
-		var run []byte
+		run = run[:0]
 		for _, id := range s.ids {
 			v := sparse.Vector{Values: values(id)}
-			if run, err = encoder.Append(run, id, len(v.Values), &v, sparse.Exact); err != nil {
+			if run, err = encoder.Append(run, id, len(v.Values), &v, q); err != nil {
 				return nil, &BlockError{id, err}
 			}
 		}
 		if len(run) > 0 {
-			u = append(u, run)
+			u = append(u, bytes.Clone(run))
 		}
 	}
 	return u, nil

@@ -96,6 +96,8 @@ type Resume struct {
 	Version uint64 `json:"version"`
 	Acked   uint64 `json:"acked"`
 	Live    int    `json:"live"`
+	// Rounded says that the replica began with a snapshot that was.
+	Rounded bool `json:"rounded,omitempty"`
 	Trail
 }
 

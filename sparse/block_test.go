@@ -218,7 +218,7 @@ func TestBadBlocksAreRefusedWithTheirCause(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	rng := rand.New(rand.NewPCG(4, 4))
-	for q := range Scaled + 1 {
+	for _, q := range []Quantizer{Exact, Sign, Levels, Scaled, Rounded} {
 		for _, v := range []*Vector{scattered(rng, 900, 0.05), scattered(rng, 900, 1), inRuns(rng, 900, 60, 0.9)} {
 			f.Add(must(new(Encoder).Append(nil, 3, 900, v, q)), uint16(899))
 		}

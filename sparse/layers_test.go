@@ -51,3 +51,20 @@ func TestPeelFreesAnOutlierThatTooManyValuesHideFromTheMean(t *testing.T) {
 		t.Errorf("peeled %v", layer.Values)
 	}
 }
+
+func TestRoundedKeepsTwelveBitsOfEveryValueInUnderHalfTheBytes(t *testing.T) {
+	rng, want := rand.New(rand.NewPCG(5, 5)), []float32{0, -MaxMagnitude, MaxMagnitude, 1e-30, -4095}
+	for range 10_000 {
+		want = append(want, float32(rng.NormFloat64()))
+	}
+	sent, got := &Vector{Values: slices.Clone(want)}, Vector{}
+	body := encodeBody(t, len(want), sent, Rounded)
+	if err := Decode(&got, body, len(want)); err != nil || !slices.Equal(got.Values, sent.Values) || len(body) > 19*len(want)/10 {
+		t.Fatalf("%d bytes were not decoded to what was sent: %v", len(body), err)
+	}
+	for i, x := range want {
+		if math.Abs(float64(got.Values[i]-x)) > math.Abs(float64(x))/(1<<11) {
+			t.Errorf("%g became %g", x, got.Values[i])
+		}
+	}
+}

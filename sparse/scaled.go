@@ -11,37 +11,45 @@ const (
 	finePerOctave = 1.5
 )
 
-// scaledSteps holds the magnitude of each code, in steps.
-var scaledSteps = func() (steps [math.MaxInt8 + 2]float32) {
+// scaledSteps holds the value of each code, as a byte, in steps.
+var scaledSteps = func() (steps [256]float32) {
 	for code := 1; code <= math.MaxInt8; code++ {
 		steps[code] = float32(code - fineLevels)
 		if code <= fineLevels {
 			steps[code] = float32(math.Exp2(float64(code-fineLevels-1) / finePerOctave))
 		}
+		steps[256-code] = -steps[code]
 	}
 	return steps
 }()
 
-func scaledValue(code int8, step float32) float32 {
-	if code < 0 {
-		return -scaledSteps[-int(code)] * step
+// fineShift leaves of a float32 its exponent and four bits more, which is enough to choose a fine level.
+const fineShift = 19
+
+// fineCodes holds the code of each magnitude below one step, by its upper bits.
+var fineCodes = func() (codes [127 << (23 - fineShift)]int8) {
+	for upper := range codes {
+		steps := float64(math.Float32frombits(uint32(upper)<<fineShift | 1<<(fineShift-1)))
+		codes[upper] = int8(max(0, fineLevels+1+math.Round(finePerOctave*math.Log2(steps))))
 	}
-	return scaledSteps[code] * step
-}
+	return codes
+}()
+
+func scaledValue(code int8, step float32) float32 { return scaledSteps[byte(code)] * step }
 
 func (e *Encoder) appendScaled(dst []byte, values []float32) []byte {
 	rms, largest := measure(values)
 	step := float32(max(rms/levelsPerRMS, largest/wholeLevels, 1e-37))
-	top := math.Floor(min(wholeLevels, MaxMagnitude/float64(step)))
+	top := float32(math.Floor(min(wholeLevels, MaxMagnitude/float64(step))))
 	e.codes = resize(e.codes, len(values))
 	for i, x := range values {
-		steps := math.Abs(float64(x / step))
-		code := fineLevels + min(top, math.Round(steps))
-		if steps < 1 {
-			code = max(0, fineLevels+1+math.Round(finePerOctave*math.Log2(steps)))
+		steps, sign := Magnitude(x/step), int8(int32(math.Float32bits(x))>>31)
+		code := fineLevels + int8(min(top, math.Float32frombits(steps)+0.5))
+		if fine := int(steps >> fineShift); fine < len(fineCodes) {
+			code = fineCodes[fine]
 		}
-		signed := int8(math.Copysign(code, float64(x)))
-		e.codes[i], values[i] = byte(signed), scaledValue(signed, step)
+		code = (code ^ sign) - sign
+		e.codes[i], values[i] = byte(code), scaledValue(code, step)
 	}
 	return compress(appendFloat(dst, step), e.codes)
 }

@@ -24,6 +24,8 @@ const (
 	Scaled
 	// binned is written by [Encoder.AppendBinned] alone.
 	binned
+	// Rounded keeps 12 of each value's 24 significant bits, in about 15 bits. It suits weights themselves.
+	Rounded
 )
 
 const (
@@ -48,6 +50,8 @@ func (e *Encoder) appendValues(dst []byte, values []float32, q Quantizer) (_ []b
 		return appendSigns(dst, values)
 	case !Finite(values):
 		return dst, false
+	case q == Rounded:
+		return e.appendRounded(dst, values), true
 	case q == Scaled:
 		return e.appendScaled(dst, values), true
 	case q == Levels:
@@ -139,6 +143,10 @@ func decodeValues(values []float32, data []byte, q Quantizer) error {
 			if values[i] = float32(int8(level)) * step; q == Scaled {
 				values[i] = scaledValue(int8(level), step)
 			}
+		}
+	case Rounded:
+		if err := decodeRounded(values, data); err != nil {
+			return err
 		}
 	case binned:
 		return decodeBinned(values, data)

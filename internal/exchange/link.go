@@ -47,6 +47,7 @@ type Link struct {
 	hello    sparkjob.Hello
 	shard    sparkjob.Shard
 	replica  *easgd.Replica
+	rounded  bool // the replica has had a snapshot that was
 	windowed bool // the dense weights come in fragments
 	inbox    []Packet
 

@@ -94,7 +94,7 @@ func (c *Center) recover() {
 			if !c.progress.Finished(s.member.Rank) { // one whose last ack was lost stands in for nobody
 				back++
 			}
-			if s.hello.Resume != nil && (newest == nil || s.hello.Resume.Version > newest.hello.Resume.Version) {
+			if s.hello.Resume != nil && (newest == nil || isBetter(s.hello.Resume, newest.hello.Resume)) {
 				newest = s
 			}
 		}
@@ -112,6 +112,11 @@ func (c *Center) recover() {
 		c.do(Send{Conn: newest.conn, Reply: sparkjob.Reply{Upload: true}})
 		c.do(Listen{newest.conn})
 	}
+}
+
+// isBetter prefers the newer replica, and of two as new the exact one.
+func isBetter(a, b *sparkjob.Resume) bool {
+	return a.Version > b.Version || a.Version == b.Version && b.Rounded && !a.Rounded
 }
 
 // checkDonor lets the next best worker take the place of one that has frozen.

@@ -55,7 +55,7 @@ func (l *Link) reconnect() {
 			trail.Advance(l.pending.Header.Report)
 		}
 		l.hello.Digest = ""
-		l.hello.Resume = &sparkjob.Resume{Version: l.state.Version, Acked: l.state.Ack, Live: l.state.Live, Trail: trail}
+		l.hello.Resume = &sparkjob.Resume{Version: l.state.Version, Acked: l.state.Ack, Live: l.state.Live, Rounded: l.rounded, Trail: trail}
 	}
 	if l.inbox, l.connected, l.greeted, l.lost = nil, false, false, !l.finished; l.wait != nil {
 		l.redial()
@@ -97,6 +97,7 @@ func (l *Link) takeIn() error {
 		l.outcome.assignment = *a
 		l.outcome.assignment.Quota = quota
 	}
+	l.rounded = l.rounded || p.Reply.Snapshot && l.settings.ExchangeRule().RoundsSnapshots(l.shard.Blocks())
 	return l.replica.Receive(p.Update, p.Reply.Snapshot)
 }
 

@@ -75,12 +75,13 @@ def main():
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--pause", type=float, default=0.05, help="seconds that each step also sleeps, as for a GPU")
+    parser.add_argument("--period", type=int, help="one that is too short for the cores makes the loop wait")
     options, peaks, spawn = parser.parse_args(), {}, multiprocessing.get_context("spawn")
     before = peak("self")
     model = build(options.weights)
     size = sum(array.nbytes for array in model.values())
     threading.Thread(target=watch, args=(psutil.Process(), peaks), daemon=True).start()
-    with sw.Job(model, options.workers) as job:
+    with sw.Job(model, options.workers, period=options.period) as job:
         results = spawn.Queue()
         workers = [spawn.Process(target=work, args=(job.ticket, i, options, results)) for i in range(options.workers)]
         for worker in workers:

@@ -1,6 +1,8 @@
 """A simulated GPU, "sim:0". Its tensors compute on the CPU, but keep CUDA's rules: an operation refuses tensors of
 two devices, and NumPy cannot read them."""
 
+import functools
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -32,6 +34,15 @@ class Simulated(torch.Tensor):
         if not force:
             raise TypeError(f"can't convert {NAME}:0 device type tensor to numpy")
         return self.on_host.numpy(force=True)
+
+    @property
+    def data(self):
+        return self.detach()
+
+    @data.setter
+    def data(self, tensor):
+        torch.Tensor.data.__set__(self, tensor)
+        self.on_host = tensor.on_host
 
     def untyped_storage(self):
         return self.on_host.untyped_storage()
@@ -77,9 +88,18 @@ class Creation(TorchDispatchMode):
         return compute(operation, arguments, options or {})
 
 
+def on_host(function, *arguments):
+    (device,) = {leaf.device for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)}
+    result = function(*tree_map_only(torch.Tensor, torch.Tensor.cpu, arguments))
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), result)
+
+
 def install():
     """Gives every task of this process, and of its forks, the device, as Spark would a GPU."""
     _setup_privateuseone_for_python_backend(NAME)
     torch.autograd.set_multithreading_enabled(False)
     Creation().__enter__()
+    # PyTorch would look for the device's own fused cells.
+    for name in "gru", "lstm":
+        setattr(torch._VF, name, functools.partial(on_host, getattr(torch._VF, name)))
     resources.choose_device = lambda setting, assigned, visible: setting or f"{NAME}:0"

@@ -90,6 +90,7 @@ def test_rows_count_by_their_weight(spark, loss_fn):
 def test_a_custom_step_sees_the_schedule_and_the_tasks_threads(spark, schedule, mean_factor):
     def step(module, optimizer, batch):
         assert (batch.inputs[0].shape, batch.label.shape) == ((batch.size, 4), (batch.size,))
+        module(*batch.inputs).sum().backward()
         return optimizer.param_groups[0]["lr"] / 0.02 * torch.get_num_threads()
 
     history = estimator(step_fn=step, loss_fn=None, lr_schedule=schedule).fit(frame(spark)).summary.history

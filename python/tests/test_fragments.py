@@ -102,3 +102,15 @@ def test_a_fragment_that_is_not_finite_is_named():
         worker.end_epoch()
         with pytest.raises(sw.SparsewireError, match=r'diverged.*tensor "kernel"'):
             worker.close()
+
+
+def test_a_worker_that_lacks_the_weights_downloads_under_half_a_model():
+    def model(seed):
+        return {"w": np.random.default_rng(seed).standard_normal((2100, 2100), np.float32)}
+
+    with sw.Job(start := model(0), 2) as job:
+        with sw.Worker(job.ticket, late := model(1)):
+            assert np.allclose(late["w"], start["w"], 2**-12, 0)
+        job.pull(late)
+        assert job.summary.bytes_down < 0.47 * start["w"].nbytes
+    assert np.array_equal(late["w"], start["w"])

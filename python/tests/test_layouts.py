@@ -63,6 +63,7 @@ def test_waves_share_one_learning_rate_schedule(partitioned):
     def step(module, optimizer, batch):
         from pyspark import TaskContext
 
+        module(*batch.inputs).sum().backward()
         return optimizer.param_groups[0]["lr"] / 0.02 if TaskContext.get().partitionId() >= 4 else None
 
     history = fit(partitioned([1000] * 6), num_workers=6, step_fn=step)[1].history

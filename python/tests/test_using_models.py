@@ -55,7 +55,7 @@ def describe(module, batch):
         "margin": output[:, 1] - output[:, 0],
         "grid": batch.inputs[0].reshape(-1, 2, 2).bfloat16(),
         "ragged": [["x"] * i for i in best.tolist()],
-        "sure": (output.softmax(1).amax(1) > 0.9).numpy(),
+        "sure": (output.softmax(1).amax(1) > 0.9).cpu().numpy(),
     }
 
 

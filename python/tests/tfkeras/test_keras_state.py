@@ -188,11 +188,9 @@ def test_a_large_model_passes_in_fragments_and_keeps_its_constraints():
 
     model, other = make(), make()
     kernel = model.layers[0].kernel
-    with sw.Job(model, 2) as job, sw.Worker(job.ticket, other, 1) as idle:
+    with sw.Job(model) as job:
         with sw.Worker(job.ticket, model) as worker:
             kernel.assign(kernel + 0.01)
-            wanted = np.maximum(0, kernel.numpy() - 0.005)
             assert worker._staging._fragments
-        idle.close()
         job.pull(other)
-    assert np.abs(other.layers[0].kernel.numpy() - wanted).max() < 0.002
+    assert np.array_equal(other.layers[0].kernel.numpy(), np.maximum(0, kernel.numpy()))
