@@ -13,7 +13,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 STATIC := CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 export PATH := $(BIN):$(PATH)
 
-.PHONY: tools binary jar setup demo demo-scala test test-go test-python test-keras test-race test-arm64 test-device test-long test-clusters test-caffe test-oldest fuzz lint cluster-tools caffe-tools lint-tools clean
+.PHONY: tools binary jar setup wheels demo demo-scala test test-go test-python test-keras test-race test-arm64 test-device test-long test-clusters test-caffe test-oldest fuzz lint cluster-tools caffe-tools lint-tools clean
 
 demo: tools
 	@$(MAKE) --no-print-directory --jobs=2 .venv/.demo
@@ -34,6 +34,10 @@ jar:
 
 setup: tools
 	@$(MAKE) --no-print-directory --jobs=2 .venv/.dev
+
+# For Linux on both CPUs, into dist.
+wheels: setup
+	for cpu in amd64 arm64; do GOOS=linux GOARCH=$$cpu $(BIN)/python -m build --wheel --no-isolation || exit; done
 
 tools:
 	@PYTHON='$(PYTHON)' .ci/check-tools

@@ -25,7 +25,7 @@ def main(rule: str, shape: tuple[int, int], density: float) -> None:
     seconds = statistics.median(timeit.repeat(lambda: np.argpartition(magnitudes, kth), number=1, repeat=3))
 
     model = {"w": np.zeros_like(change)}
-    with Job(model, rule=rule) as job, Worker(job.ticket, model) as worker:
+    with Job(model, 2, rule=rule) as job, Worker(job.ticket, model) as worker:
         for _ in range(_EXCHANGES):
             model["w"] += change
             worker.end_epoch()

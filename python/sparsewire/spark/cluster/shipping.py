@@ -25,7 +25,9 @@ from .session import Isolated, Session
 
 SHIP, _BINARY = "spark.sparsewire.ship", "spark.sparsewire.binary"
 _MOST_PROBES = 256
-_PATIENT_SECONDS, _MOST_SECONDS = 20, 3600
+_PATIENT_SECONDS = 20
+#: For a Spark job that may wait for executors or for a download, unless `timeout` is set.
+MOST_SECONDS = 3600
 _NEEDED = ("numpy", "pandas", "pyarrow")
 
 _packages: weakref.WeakKeyDictionary[Session, ExecutorPackage] = weakref.WeakKeyDictionary()
@@ -96,7 +98,7 @@ def prepare(session: Session, packages: Sequence[str], seconds: float | None = N
         package = _packages.setdefault(session, ExecutorPackage(session))
         if unknown := sorted({*_NEEDED, *packages} - package.installed):
             always = ships_always(session)
-            executors = _probe(session, unknown, seconds or _MOST_SECONDS)
+            executors = _probe(session, unknown, seconds or MOST_SECONDS)
             for executor in executors:
                 if executor["missing"]:
                     raise SparsewireError(

@@ -120,7 +120,7 @@ class Fit:
     def _settle(self, rows: DataFrame, start: Start | None, check: Callable[[Signature], None]) -> None:
         """Settles the signature and the initial weights."""
         #: What executors have of the model, which `transform` need not send again.
-        self.delivery = Delivery(self._tasks, self._spec, self.model, self._seconds)
+        self.delivery = Delivery(self._tasks, self._spec, self.model, self._settings.timeout or shipping.MOST_SECONDS)
         self._spec = self.delivery.as_built(self._spec)
         in_task = trial_runner.in_task_of(self._tasks, self._seconds)
         # Rows of tables can be moved only once the signature says which ids reach them.

@@ -39,8 +39,6 @@ from .predictor import RANDOM_DECODING
 Self = TypeVar("Self", bound="FittedModel")
 #: In a saved model: a pickled `model_fn` that needs no hub and no file.
 _OUTLINE = "outline.pickle"
-#: For each Spark job that `transform` runs before it returns.
-_MOST_SECONDS = 3600
 
 
 def label_column(prediction: str) -> str:
@@ -102,10 +100,12 @@ class FittedModel(Model, ModelParams, Persistent):
         tasks = Tasks(session, shipping.prepare(session, framework.PACKAGES))
         spec = ModelSpec.of(framework, settings, self._signature)
         if self._delivery is None or not self._delivery.serves(tasks, spec):
-            self._delivery = Delivery(tasks, spec, module, _MOST_SECONDS)
+            self._delivery = Delivery(tasks, spec, module, shipping.MOST_SECONDS)
         spec, weights = self._delivery.with_weights(spec, module), self._delivery.in_use
         if settings.unfitted:
-            signature = unfitted.settle(tasks, self._delivery.as_built(spec), module, dataset, features, _MOST_SECONDS)
+            signature = unfitted.settle(
+                tasks, self._delivery.as_built(spec), module, dataset, features, shipping.MOST_SECONDS
+            )
             self._signature = signature.changed(returned=self._signature_now().returned)
             self._decode_fn = settings.decode_fn
         settings, signature = self._served(dataset)
@@ -113,7 +113,7 @@ class FittedModel(Model, ModelParams, Persistent):
         spec = dataclasses.replace(spec, settings=spec.settings | served, signature=signature)
         run = inference.Inference(tasks, spec, dataset, features)
         if settings.predict_fn is not None and not signature.returned:
-            signature = signature.changed(returned=run.try_predict_fn(_MOST_SECONDS))
+            signature = signature.changed(returned=run.try_predict_fn(shipping.MOST_SECONDS))
             self._signature, self._predict_fn = (
                 self._signature.changed(returned=signature.returned),
                 settings.predict_fn,
