@@ -32,8 +32,13 @@ func (w *loneWorker) take(fragment int, o PushOptions) {
 		return
 	}
 	w.fillAll(w.stripesIn(fragment), func(run []byte, id int, ws *workspace) ([]byte, error) {
-		ws.v.Reset()
-		takeValues(&ws.v, w.x[id], w.r[id], 0, w.blocks[id].Len)
+		if x := w.x[id]; nearlyAllDiffer(x, w.r[id]) {
+			copy(ws.values(len(x)), x)
+			copy(w.r[id], x)
+		} else {
+			ws.v.Reset()
+			takeValues(&ws.v, x, w.r[id], 0, len(x))
+		}
 		clear(w.x[id])
 		return ws.encoder.Append(run, id, w.blocks[id].Len, &ws.v, sparse.Exact)
 	})
@@ -80,6 +85,17 @@ func (t loneTables) push(u Update, o PushOptions) (Update, error) {
 }
 
 func (loneTables) release(bool) {}
+
+// nearlyAllDiffer reports whether the indices of those that do would take much time to save few bytes.
+func nearlyAllDiffer(x, replica []float32) bool {
+	equal := 0
+	for i, r := range replica[:len(x)] {
+		if x[i] == r {
+			equal++
+		}
+	}
+	return 16*equal < len(x)
+}
 
 // takeValues adds to v, and to a replica, the weights from one place to another that differ from the replica's.
 func takeValues(v *sparse.Vector, x, replica []float32, from, to int) {

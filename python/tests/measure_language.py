@@ -59,7 +59,7 @@ def fit(spark, rows, **settings):
 
 
 def overhead(text):
-    rows, spark = passages(text, 64)[: 30 * 8], session(2)
+    rows, spark = passages(text, 12)[: 30 * 8], session(2)
 
     def loop():
         optimizer = torch.optim.AdamW((model := gpt().train()).parameters(), 5e-5)
