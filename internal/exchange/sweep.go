@@ -17,7 +17,8 @@ type sweep struct {
 // Fragments returns those of the model, which has none without a window.
 func (w *Worker) Fragments() []sparkjob.Fragment { return w.fragments }
 
-// Prime starts the worker from a fragment's weights, which are now in the window. Each must come before Join.
+// Prime starts the worker from a fragment's weights, which are now in the window. Each must come before Join. So
+// must 0, for all the rest, if staging has changed since the worker was made.
 func (w *Worker) Prime(fragment int) {
 	for _, l := range w.links {
 		l.replica.Prime(fragment)

@@ -116,7 +116,7 @@ def host(options, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--methods", nargs="+", choices=(all := ["sparsewire", "ddp", "ddp-fp16"]), default=all)
-    parser.add_argument("--rows", type=int, default=60_000, help="that the one epoch has")
+    parser.add_argument("--rows", type=int, default=32_768, help="that the one epoch has")
     parser.add_argument("--batch-size", type=int, default=64, help="of each worker")
     parser.add_argument("--rate", type=float, default=0.001)
     parser.add_argument("--folder", help=argparse.SUPPRESS)

@@ -114,3 +114,9 @@ def test_a_worker_that_lacks_the_weights_downloads_under_half_a_model():
         job.pull(late)
         assert job.summary.bytes_down < 0.47 * start["w"].nbytes
     assert np.array_equal(late["w"], start["w"])
+
+
+@pytest.mark.parametrize("make", [Large, lambda: nn.Linear(300, 300)], ids=["in fragments", "whole"])
+def test_a_worker_that_has_the_first_weights_downloads_none(make):
+    with sw.Job(model := make(), 2) as job, sw.Worker(job.ticket, model):
+        assert job.summary.bytes_down < 20_000

@@ -34,6 +34,7 @@ class Staging:
         self._fragments = [self._adapter.cut([(r["offset"], r["length"]) for r in part], window) for part in fragments]
         self._adapter.bind(flat, self._fragments)
         self._adapter.store()
+        self.agent.call(messages.Prime(0))
         for number in range(1, len(fragments) + 1):
             self.store(number)
             self.agent.call(messages.Prime(number))
