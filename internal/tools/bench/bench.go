@@ -113,7 +113,7 @@ type session struct {
 	lab     *netlab.Lab
 	cluster agent.Cluster
 	pool    *pool
-	runs    int // that have begun to train
+	runs    int           // that have begun to train
 	step    *trainer.Cost // of one core, if workers are slowed
 }
 
