@@ -1,5 +1,6 @@
 package sparsewire;
 
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import org.apache.spark.ml.Model;
@@ -18,7 +19,7 @@ public abstract class FittedModel<M extends FittedModel<M>> extends Model<M>
 
   private final String uid;
   private transient Remote remote;
-  private transient Map<String, Object> description = Map.of();
+  private transient Map<String, Object> description = Collections.emptyMap();
 
   FittedModel(String uid) {
     this.uid = uid;
