@@ -93,17 +93,15 @@ func (c *Center) Size() float64 {
 	var squares, n float64
 	weights := c.kinds.weights()
 	stride, next := countValues(c.blocks, weights)/sizeSamples|1, 0
-	var block []float32
 	for _, id := range weights {
 		b := c.blocks[id]
 		c.locks[id].Lock()
-		values := c.c[id]
-		if next < b.Len && b.Width == 0 && c.rule.Rounds {
-			block = c.parts.byBlock[id].read(block[:0], id)
-			values = block
-		}
-		for ; next < b.Len; next += stride {
-			squares, n = squares+float64(values[next])*float64(values[next]), n+1
+		for merger, merged := c.parts.byBlock[id].(*roundMerger); next < b.Len; next += stride {
+			value := c.c[id][next]
+			if merged {
+				value = merger.at(id, next)
+			}
+			squares, n = squares+float64(value)*float64(value), n+1
 		}
 		c.locks[id].Unlock()
 		next -= b.Len

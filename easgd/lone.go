@@ -55,7 +55,7 @@ func (w *loneWorker) push(u Update, o PushOptions) (Update, error) {
 	return append(u, q...), err
 }
 
-func (*loneWorker) owes() bool        { return false }
+func (*loneWorker) owes(int) bool     { return false }
 func (*loneWorker) give(int, float32) {}
 func (*loneWorker) release(bool)      {}
 

@@ -119,15 +119,15 @@ func (c *parallel) fillAll(stripes []stripe, f appender) {
 	c.run(len(stripes), c.encodeStripe)
 }
 
-// collect returns what the stripes were last filled with.
+// collect returns what the stripes have been filled with since it was last called.
 func (c *parallel) collect() (Update, error) {
 	c.update = c.update[:0]
-	for _, s := range c.stripes {
+	for i, s := range c.stripes {
 		if s.err != nil {
 			return nil, s.err
 		}
 		if len(s.run) > 0 {
-			c.update = append(c.update, s.run)
+			c.update, c.stripes[i].run = append(c.update, s.run), s.run[:0]
 		}
 	}
 	return c.update, nil

@@ -21,8 +21,8 @@ type workerPart interface {
 type fragmentedPart interface {
 	// take reads one fragment's weights from x, for the push that follows. That reports any error.
 	take(fragment int, o PushOptions)
-	// owes reports whether any correction waits for give.
-	owes() bool
+	// owes reports whether a fragment's correction waits for give.
+	owes(fragment int) bool
 	// give writes one fragment's correction to x. With a share, it writes a target as [Replica.Target] does.
 	give(fragment int, share float32)
 }

@@ -10,7 +10,7 @@ import "slices"
 // meanwhile, and the worker adds the correction when it suits.
 //
 // Blocks that have a Fragment share their place in x with other fragments', and none of those methods touches it. The
-// worker stages each fragment in turn instead: for [Replica.Prime] at first, and in each exchange for [Replica.Take]
+// worker stages one fragment at a time instead: for [Replica.Prime] at first, and in each exchange for [Replica.Take]
 // before Push, and for [Replica.Give] after Release.
 type Replica struct {
 	rule   Rule
@@ -58,15 +58,16 @@ func (r *Replica) Prime(fragment int) {
 	}
 }
 
-// Take reads a fragment's weights from x. Every fragment must be taken before a Push that is no Skip, with its options.
+// Take reads a fragment's weights from x. The next Push that is no Skip, which has the same options, carries
+// those that were taken. Fragments that share a band must be taken for the same one.
 func (r *Replica) Take(fragment int, o PushOptions) {
 	if r.fragmented != nil {
 		r.fragmented.take(fragment, o)
 	}
 }
 
-// Owes reports whether the fragments have a correction. All must then be given before the next is taken.
-func (r *Replica) Owes() bool { return r.fragmented != nil && r.fragmented.owes() }
+// Owes reports whether a fragment has a correction. It must then be given before it is next taken.
+func (r *Replica) Owes(fragment int) bool { return r.fragmented != nil && r.fragmented.owes(fragment) }
 
 // Give writes a fragment's correction to x or, with a share above 0, its [Replica.Target].
 func (r *Replica) Give(fragment int, share float32) {

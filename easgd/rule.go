@@ -75,6 +75,8 @@ type Origin struct {
 	Weight float64
 	// Lag counts the publications that the worker had not taken in.
 	Lag uint64
+	// Turns is how many publications a period has, if that is more than one. Each block is in one of them.
+	Turns int
 	// Last marks a worker's final push.
 	Last bool
 	// Values marks one whose blocks hold weights, and not their moves; see [PushOptions].

@@ -29,6 +29,9 @@ type Block struct {
 	Fragment int
 }
 
+// BeginsBand is also true of each block of a vector.
+func (b Block) BeginsBand() bool { return b.Rows > 0 || b.Columns == 0 }
+
 // Update is a push, a publication or a snapshot: runs of encoded blocks. A run is
 // little more than 1 MiB at most, so a transport can split an update between runs.
 type Update [][]byte

@@ -1,6 +1,7 @@
 package easgd
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -52,6 +53,9 @@ type round struct {
 	discord, distrust float64
 	// disagreement was that of the round before, or is 0.
 	disagreement float64
+	// news says that a push has come since the version in which it was last published.
+	news      bool
+	published uint64
 }
 
 func newRoundMerger(c *Center, ids []int) centerPart {
@@ -71,9 +75,24 @@ func (m *roundMerger) read(dst []float32, id int) []float32 {
 	return dst
 }
 
+func (m *roundMerger) at(id, i int) float32 {
+	value := m.p[id][i] + m.left[id][i].Value() + m.sum[id][i].Value()
+	if m.owed[id] != nil {
+		value += m.owed[id][i].Value()
+	}
+	return value
+}
+
+// missed counts the publications of a block that a push had not taken in.
+func (m *roundMerger) missed(id int, from Origin) uint64 {
+	now, turns := m.center.Version(), uint64(max(1, from.Turns))
+	since := now - min(now, cmp.Or(m.rounds[id].published, now))
+	return (from.Lag - min(from.Lag, since) + turns - 1) / turns
+}
+
 // absorb counts a push that lags for less, as it may repeat what has been published since.
 func (m *roundMerger) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
-	if from.Last {
+	if m.rounds[id].news = true; from.Last {
 		if m.owed[id] == nil {
 			m.owed[id] = make([]pruning.Half, m.blocks[id].Len)
 		}
@@ -81,7 +100,7 @@ func (m *roundMerger) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
 		m.leavers[id]++
 		return
 	}
-	r, share := &m.rounds[id], from.share()/(1+float64(from.Lag))
+	r, share := &m.rounds[id], from.share()/(1+float64(m.missed(id, from)))
 	square := addTerm(m.sum[id], q, share, r.pushes)
 	r.workers, r.pushes, r.shares = from.Workers, r.pushes+1, r.shares+share
 	r.norms, r.squares = r.norms+math.Sqrt(square), r.squares+square
@@ -120,10 +139,15 @@ func (m *roundMerger) publish(o PublishOptions) (Update, error) {
 func (m *roundMerger) publishBlock(run []byte, id int, ws *workspace) ([]byte, error) {
 	m.locks[id].Lock()
 	defer m.locks[id].Unlock()
+	r := &m.rounds[id]
+	if !r.news {
+		return run, nil
+	}
+	defer func() { r.news, r.published = false, m.center.Version()+1 }()
 	p, left, owed, kept := m.p[id], m.left[id], m.owed[id], float32(1)
 	ws.bands = slices.Grow(ws.bands[:0], len(p))[:len(p)]
 	due, d := ws.bands, ws.values(len(p))
-	if pruning.Widen(due, left); m.rounds[id].shares > 0 {
+	if pruning.Widen(due, left); r.shares > 0 {
 		m.endRound(id, due)
 		kept = carry
 	}

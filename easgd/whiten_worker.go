@@ -16,16 +16,17 @@ type whitener struct {
 	state []whitened // by block
 	// groups are runs of stripes that hold whole bands.
 	groups [][]stripe
-	// unpublished counts the pushes that are not released. Each gives up the one before as it is made.
-	unpublished int
-	pushed      bool    // at all, so that publications call for a correction
-	density     float64 // of the push in progress
+	// These count the pushes that were made, and those that have been released. Each gives up the one before as it is made.
+	made, released int
+	pushed         bool    // at all, so that publications call for a correction
+	density        float64 // of the push in progress
 }
 
 // whitened is what a worker keeps of one block.
 type whitened struct {
 	// move is the latest push before it was whitened, or nil once that has been released. spare is storage for the next.
 	move, spare []pruning.Half
+	push        int // that has move, counted from 1
 	notFinite   bool
 	// What pruning left out is residual times unit.
 	residual []int8
@@ -46,15 +47,12 @@ func newWhitener(r *Replica, ids []int) workerPart {
 	}
 	first := 0
 	for i := range w.stripes {
-		if i+1 == len(w.stripes) || r.blocks[w.stripes[i+1].ids[0]].beginsBand() {
+		if i+1 == len(w.stripes) || r.blocks[w.stripes[i+1].ids[0]].BeginsBand() {
 			w.groups, first = append(w.groups, w.stripes[first:i+1]), i+1
 		}
 	}
 	return w
 }
-
-// beginsBand is also true of each block of a vector.
-func (b Block) beginsBand() bool { return b.Rows > 0 || b.Columns == 0 }
 
 func (w *whitener) eachBlock(fragment int, f func(id int, s *whitened, ws *workspace)) {
 	stripes := w.stripesIn(fragment)
@@ -78,6 +76,7 @@ func (w *whitener) take(fragment int, o PushOptions) {
 		if s.move, s.spare = s.spare, nil; s.move == nil {
 			s.move = make([]pruning.Half, len(s.residual))
 		}
+		s.push = w.made + 1
 		if s.notFinite = !pruning.HalveDifference(s.move, w.x[id], w.r[id]); fragment == 0 {
 			clear(w.x[id])
 		}
@@ -107,7 +106,7 @@ func (w *whitener) push(u Update, o PushOptions) (Update, error) {
 		w.take(0, o)
 	}
 	if !o.Last {
-		w.unpublished, w.density = w.unpublished+1, o.Density
+		w.made, w.density = w.made+1, o.Density
 		w.run(len(w.groups), w.encodeGroup)
 	}
 	q, err := w.collect()
@@ -115,6 +114,9 @@ func (w *whitener) push(u Update, o PushOptions) (Update, error) {
 }
 
 func (w *whitener) encodeGroup(i int, ws *workspace) {
+	if w.state[w.groups[i][0].ids[0]].push != w.made {
+		return
+	}
 	ws.bands = ws.bands[:0]
 	for _, stripe := range w.groups[i] {
 		for _, id := range stripe.ids {
@@ -166,21 +168,28 @@ func (w *whitener) receive(id int, body []byte, snapshot bool) error {
 }
 
 func (w *whitener) release(inCenter bool) {
-	if w.unpublished--; w.unpublished > 0 {
-		return
-	}
+	w.released++
 	for _, id := range w.ids {
-		if s := &w.state[id]; inCenter {
+		s := &w.state[id]
+		switch {
+		case s.move == nil || s.push > w.released:
+			continue
+		case inCenter:
 			w.giveUp(id, s.move)
-		} else {
+		default:
 			s.spare = s.move
 		}
-		w.state[id].move = nil
+		s.move = nil
 	}
 }
 
-func (w *whitener) owes() bool {
-	return slices.ContainsFunc(w.state, func(s whitened) bool { return len(s.givenUp)+len(s.heard)+len(s.jumps) > 0 })
+func (w *whitener) owes(fragment int) bool {
+	return slices.ContainsFunc(w.stripesIn(fragment), func(stripe stripe) bool {
+		return slices.ContainsFunc(stripe.ids, func(id int) bool {
+			s := &w.state[id]
+			return len(s.givenUp)+len(s.heard)+len(s.jumps) > 0
+		})
+	})
 }
 
 func (w *whitener) give(fragment int, share float32) {

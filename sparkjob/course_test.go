@@ -33,7 +33,7 @@ func TestThePeriodSuitsTheRun(t *testing.T) {
 		}
 		pacer := NewPacer(s, dense)
 		pacer.Observe(Report{StepSeconds: c.step}, s.Workers, c.course)
-		pacer.turn()
+		pacer.endRound(0)
 		if period, damping := pacer.Pacing().Period, pacer.Damping(4); period != c.period || s.Rule == RuleWhiten && damping != c.damping {
 			t.Errorf("%s: got the period %d and the damping %g", name, period, damping)
 		}

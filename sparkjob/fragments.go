@@ -13,6 +13,8 @@ const (
 	leastFragmented = 1 << 22
 	// A larger one has at least so many fragments, of at most so many values.
 	leastFragments, mostFragmentLen = 16, 1 << 24
+	// A turn has at least so many steps: one each for the push, the reply and the correction.
+	leastTurnSteps = 3
 )
 
 // Range is a part of a model's flat vector.
@@ -33,6 +35,19 @@ func (s Settings) WindowLen(l Layout) int {
 	return 0
 }
 
+// WorthStaggering is false where every exchange has a cost of its own: a scan of the tables, or a wait for other workers.
+func (s Settings) WorthStaggering(l Layout) bool {
+	return s.WindowLen(l) > 0 && s.Tables == "" && s.Staleness == nil && !s.Unpruned()
+}
+
+// Turns returns how many exchanges a period of so many steps has.
+func (s Settings) Turns(period int) int {
+	if !s.Staggered {
+		return 1
+	}
+	return max(1, min(leastFragments, period/leastTurnSteps))
+}
+
 // Placed is a worker's view of a shard: its blocks, and where each lies when it is staged.
 type Placed struct {
 	Blocks []easgd.Block
@@ -40,7 +55,7 @@ type Placed struct {
 }
 
 // Place cuts the shards' dense weights into fragments that fit the window, which must hold any block. All
-// other blocks lie in the flat vector, and so do those weights if the window is empty.
+// other blocks lie in the flat vector, and so do those weights if the window is empty. A fragment ends within a band only if no window can hold that.
 func Place(shards []Shard, flat, window []float32) ([]Placed, []Fragment) {
 	type block struct{ shard, id int }
 	placed, dense := make([]Placed, len(shards)), []block{}
@@ -57,7 +72,7 @@ func Place(shards []Shard, flat, window []float32) ([]Placed, []Fragment) {
 	used := len(window)
 	for _, b := range dense {
 		span := shards[b.shard][b.id]
-		if used+span.Len > len(window) {
+		if used > 0 && used+max(span.Len, span.Rows*span.Columns) > len(window) {
 			fragments, used = append(fragments, nil), 0
 		}
 		fragments[len(fragments)-1].extend(Range{span.Offset, span.Len})

@@ -236,7 +236,7 @@ func (m *Members) TakePublication(now float64) (due bool, at float64) {
 		due = m.pending >= m.live
 	}
 	if due && !m.paced {
-		m.pacer.turn()
+		m.pacer.endRound(m.rounds.period())
 	}
 	if due {
 		m.pending, m.begun = 0, m.begun+1

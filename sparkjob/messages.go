@@ -136,6 +136,9 @@ type Reply struct {
 	Pause int64 `json:"pause,omitempty"`
 	// Pacing comes at first and whenever it changes. Workers take the period from shard 0.
 	Pacing *Pacing `json:"tempo,omitempty"`
+	// Through, in a job that is [Settings.Staggered], counts periods. The next push has the fragments whose
+	// turns, which are spread evenly over each period, have come by then. Workers take it from shard 0.
+	Through float64 `json:"through,omitempty"`
 	// Assignment comes from shard 0, at first and whenever it changes.
 	Assignment *Assignment `json:"assignment,omitempty"`
 	// Position is in the first reply alone.

@@ -66,6 +66,8 @@ type Pacer struct {
 	// The mean worker's steps a second, and the bits of tables' rows in its exchange. Each is 0 until one has said.
 	speed, rowBits float64
 	fitted         float64 // the load that pacing was chosen for
+
+	periods float64 // that the rounds so far add up to
 }
 
 // NewPacer is for valid settings.
@@ -79,6 +81,17 @@ func NewPacer(s Settings, l Layout) *Pacer {
 
 // Pacing returns the one to use now.
 func (p *Pacer) Pacing() Pacing { return p.pacing }
+
+// Turns is [Settings.Turns] for the period now.
+func (p *Pacer) Turns() int { return p.settings.Turns(p.pacing.Period) }
+
+// Through returns [Reply.Through]. It follows the steps that were taken, so rounds that are slow carry more.
+func (p *Pacer) Through() float64 {
+	if !p.settings.Staggered {
+		return 0
+	}
+	return math.Ceil(1024*(p.periods+1/float64(p.Turns()))) / 1024
+}
 
 // Observe takes in the report of one of so many live workers, and the course that the job has come to with it.
 func (p *Pacer) Observe(r Report, live int, course Course) {
@@ -101,9 +114,11 @@ func (p *Pacer) Observe(r Report, live int, course Course) {
 	}
 }
 
-// turn follows the course. It is called between rounds, so that workers in lockstep all hear of one period.
-func (p *Pacer) turn() {
+// endRound follows a round in which the mean worker took so many steps. The period changes only then, so that
+// workers in lockstep all hear of the same.
+func (p *Pacer) endRound(steps float64) {
 	s := p.settings
+	p.periods += min(1, steps/float64(p.pacing.Period))
 	if s.Period != nil {
 		return
 	}

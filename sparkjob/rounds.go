@@ -3,7 +3,7 @@ package sparkjob
 import "math"
 
 const (
-	// grace is the share of a round for which it waits for a push that is overdue.
+	// grace is the share of a period for which a round waits for a push that is overdue.
 	grace = 0.5
 	// leastPause is the share of a period for which a worker trains on a new centre, however late that came.
 	leastPause = 0.25
@@ -44,7 +44,8 @@ type attendance struct {
 	lead   float64 // the time that its reply and its push spend on their way
 }
 
-func (r *rounds) period() float64 { return float64(r.pacer.Pacing().Period) }
+// period is the steps of a round. In a job that is [Settings.Staggered], that is one turn.
+func (r *rounds) period() float64 { return float64(r.pacer.Pacing().Period) / float64(r.pacer.Turns()) }
 
 // newAttendance has only the first round wait for a newcomer.
 func (r *rounds) newAttendance() attendance {
@@ -101,15 +102,15 @@ func revise(estimate, sample float64) float64 {
 
 // deadline is when the open round ends, whoever is missing.
 func (r *rounds) deadline() float64 {
-	switch {
+	switch turns := float64(r.pacer.Turns()); {
 	case r.arrivals.Weight == 0:
 		return math.Inf(1)
 	case r.awaited == 0:
 		return r.first
 	case r.roundSeconds == 0:
-		return r.first + grace*r.longest
+		return r.first + grace*turns*r.longest
 	default:
-		return max(r.first, r.began+r.roundSeconds) + grace*r.roundSeconds
+		return max(r.first, r.began+r.roundSeconds) + grace*max(r.roundSeconds, (turns-1)*r.period()*r.stepSeconds)
 	}
 }
 
@@ -119,8 +120,11 @@ func (r *rounds) end(now float64) {
 		r.stepSeconds = revise(r.stepSeconds, r.seconds/r.steps)
 		r.roundSeconds = revise(r.roundSeconds, now-r.began)
 	}
-	before := r.period()
-	r.pacer.turn()
+	before, steps := r.period(), r.period()
+	if r.stepSeconds > 0 {
+		steps = (now - r.began) / r.stepSeconds
+	}
+	r.pacer.endRound(steps)
 	r.roundSeconds *= r.period() / before
 	next := rounds{pacer: r.pacer, number: r.number + 1, awaited: r.present, began: now, stepSeconds: r.stepSeconds, roundSeconds: r.roundSeconds}
 	if length := r.period() * r.stepSeconds; length > 0 {

@@ -73,6 +73,8 @@ type Settings struct {
 	// Lone puts [easgd.Lone] in the place of the rule, which then gives only the usual period and density. The
 	// creator of a job with one worker sets it.
 	Lone bool `json:"lone,omitempty"`
+	// Staggered has the model's fragments take turns over each period. A job's creator sets it; see [Settings.WorthStaggering].
+	Staggered bool `json:"staggered,omitempty"`
 }
 
 // DefaultSettings are those of a job with one worker.

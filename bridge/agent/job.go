@@ -43,6 +43,7 @@ func Resume(ctx context.Context, cluster Cluster, settings sparkjob.Settings, la
 	if !settings.Rowwise() {
 		settings.Tables = ""
 	}
+	settings.Staggered = settings.WorthStaggering(layout)
 	spec := sparkjob.Spec{Token: rand.Text()}
 	spec.Job, spec.Settings, spec.Layout = "job-"+strings.ToLower(rand.Text()[:10]), settings, layout
 	if err := errors.Join(spec.Validate(), checkLen(values, layout)); err != nil {

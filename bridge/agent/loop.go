@@ -22,13 +22,25 @@ type Loop struct {
 
 // NewLoop joins a job, and loads its published centre into weights.
 func NewLoop(ctx context.Context, ticket Ticket, layout sparkjob.Layout, weights []float32, options Options) (*Loop, error) {
-	staging := slices.Clone(weights)
-	w, order, err := Join(ctx, ticket, layout, staging, options)
-	if err != nil {
+	options.Window = make([]float32, ticket.Settings.WindowLen(layout))
+	l := &Loop{weights: weights, staging: slices.Clone(weights)}
+	var err error
+	if l.Worker, err = Prepare(ctx, ticket, layout, l.staging, options); err != nil {
 		return nil, err
 	}
-	copy(weights, staging)
-	return &Loop{Worker: w, Order: order, weights: weights, staging: staging, steps: w.Position().Steps, obeyed: time.Now()}, nil
+	for i := range l.Fragments() {
+		l.machine.Fill(i+1, weights)
+		l.Prime(i + 1)
+	}
+	if l.Order, err = l.Join(ctx); err != nil {
+		return nil, err
+	}
+	copy(weights, l.staging)
+	for i := range l.Fragments() {
+		l.machine.Load(i+1, weights)
+	}
+	l.steps, l.obeyed = l.Position().Steps, time.Now()
+	return l, nil
 }
 
 // Step follows the steps of a report. It exchanges if that is due, and must be called several times in each lease.
@@ -76,5 +88,8 @@ func (l *Loop) obey(order Order) {
 		copy(l.staging, l.weights)
 		l.Copied(Copied{Report: l.report})
 		l.report = sparkjob.Report{}
+	}
+	if l.machine.Fill(order.CopyFragment, l.weights); order.AddFragment+order.CopyFragment > 0 {
+		l.Passed()
 	}
 }

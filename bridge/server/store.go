@@ -74,14 +74,14 @@ func (s *service) restoreJobs() error {
 
 func (s *service) restoreJob(name string) error {
 	dir, warn := s.newStore(name).Folder, func(err error) { s.Log.Warn("damaged checkpoint", "error", err) }
-	c, err := checkpoint.Load(dir, warn)
+	c, err := checkpoint.Load(dir, checkpoint.InMemory, warn)
 	if err != nil {
 		return err
 	}
 	if c.Job != name || len(c.TokenHash) != len(tokenHash{}) {
 		return fmt.Errorf("the folder does not hold a server's state of job %q", name)
 	}
-	best, err := c.LoadBest(dir, warn)
+	best, err := c.LoadBest(dir, checkpoint.InMemory, warn)
 	if err != nil {
 		return err
 	}

@@ -97,7 +97,7 @@ func readCheckpoint(source string, say func(string, ...any)) (*checkpoint.Checkp
 		if err != nil {
 			return nil, err
 		}
-		return checkpoint.LoadFile(folder, parts[2])
+		return checkpoint.LoadFile(folder, parts[2], checkpoint.InMemory)
 	}
 	folder, runs, err := checkpoint.Latest(storage.Tree(source, storage.Hadoop{}))
 	if err != nil {
@@ -107,11 +107,11 @@ func readCheckpoint(source string, say func(string, ...any)) (*checkpoint.Checkp
 		say("%s holds %d runs; this is the latest, in %s", source, runs, folder)
 	}
 	warn := func(err error) { say("warning: %v", err) }
-	c, err := checkpoint.Load(folder, warn)
+	c, err := checkpoint.Load(folder, checkpoint.InMemory, warn)
 	if err != nil || c.Rows == "" || c.Settings.Patience == nil || c.Progress.Totals.BestEpoch == len(c.Progress.History) {
 		return c, err
 	}
-	best, err := c.LoadBest(folder, warn)
+	best, err := c.LoadBest(folder, checkpoint.InMemory, warn)
 	if best.Values != nil {
 		say("this is epoch %d, the best of %d", c.Progress.Totals.BestEpoch, len(c.Progress.History))
 		c.Values, c.ExtraState = best.Values, best.ExtraState

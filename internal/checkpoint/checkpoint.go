@@ -66,6 +66,12 @@ type Checkpoint struct {
 	Values []float32
 }
 
+// Room gives the memory for so many values that are read. A nil Room has a file checked, and keeps none.
+type Room = func(values int) ([]float32, error)
+
+// InMemory is the Room of a process that works on the values.
+func InMemory(values int) ([]float32, error) { return make([]float32, values), nil }
+
 // Model is a job's model at one time.
 type Model struct {
 	Values []float32

@@ -37,7 +37,7 @@ func path(dir string, number int) string { return filepath.Join(dir, name(namePa
 
 func load(t *testing.T, dir string) (first float32, warnings int, err error) {
 	t.Helper()
-	c, err := Load(Dir{Path: dir}, func(error) { warnings++ })
+	c, err := Load(Dir{Path: dir}, InMemory, func(error) { warnings++ })
 	if err != nil {
 		return 0, warnings, err
 	}
@@ -45,7 +45,7 @@ func load(t *testing.T, dir string) (first float32, warnings int, err error) {
 }
 
 func TestFormat1OpensWhole(t *testing.T) {
-	c, err := Load(Dir{Path: "testdata/format-1"}, func(err error) { t.Error(err) })
+	c, err := Load(Dir{Path: "testdata/format-1"}, InMemory, func(err error) { t.Error(err) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -134,7 +134,7 @@ func FuzzDecode(f *testing.F) {
 	good, _ := os.ReadFile(path(dir, 1))
 	f.Add(good)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := decode(bytes.NewReader(data), int64(len(data)), true); err == nil && !bytes.Equal(data, good) {
+		if _, err := decode(bytes.NewReader(data), int64(len(data)), InMemory); err == nil && !bytes.Equal(data, good) {
 			t.Fatal("a changed file passed for whole")
 		}
 	})
@@ -143,7 +143,7 @@ func FuzzDecode(f *testing.F) {
 func TestTheLastSoundCheckpointAndTheBestEpochAreKept(t *testing.T) {
 	dir := Dir{Path: t.TempDir()}
 	save(t, dir.Path, 1)
-	c, _ := Load(dir, nil)
+	c, _ := Load(dir, InMemory, nil)
 	state, w := c.State, Writer{dir, c.State}
 	for epoch := 1; epoch <= 6; epoch++ {
 		values, best := []float32{float32(epoch), 0, 0, 0, 0}, []float32(nil)
@@ -156,12 +156,12 @@ func TestTheLastSoundCheckpointAndTheBestEpochAreKept(t *testing.T) {
 	}
 	checkpoints, _ := list(dir, namePattern)
 	bests, _ := list(dir, bestPattern)
-	c, _ = Load(dir, nil)
-	if best, err := c.LoadBest(dir, func(err error) { t.Error(err) }); err != nil || best.Values[0] != 4 || !slices.Equal(checkpoints, []int{2, 6, 7}) || !slices.Equal(bests, []int{2, 4, 5}) {
+	c, _ = Load(dir, InMemory, nil)
+	if best, err := c.LoadBest(dir, InMemory, func(err error) { t.Error(err) }); err != nil || best.Values[0] != 4 || !slices.Equal(checkpoints, []int{2, 6, 7}) || !slices.Equal(bests, []int{2, 4, 5}) {
 		t.Errorf("the best is %v, among the files %v and the checkpoints %v", best, bests, checkpoints)
 	}
 	warned := errors.Join(dir.Remove(name(bestPattern, 2)), dir.Remove(name(bestPattern, 5))) != nil
-	if best, err := c.LoadBest(dir, func(error) { warned = true }); err != nil || best.Values != nil || !warned || c.Progress.BestKept {
+	if best, err := c.LoadBest(dir, InMemory, func(error) { warned = true }); err != nil || best.Values != nil || !warned || c.Progress.BestKept {
 		t.Error("a missing file was passed over")
 	}
 }

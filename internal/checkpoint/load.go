@@ -35,11 +35,7 @@ func persist(f func() error) error {
 
 // Load returns the newest checkpoint that is whole, and warns of each that is damaged. It fails, rather
 // than let a job lose work, if it cannot read a file that might be that one, or finds only damaged ones.
-func Load(folder Folder, warn func(error)) (*Checkpoint, error) {
-	return loadNewest(folder, true, warn)
-}
-
-func loadNewest(folder Folder, values bool, warn func(error)) (c *Checkpoint, err error) {
+func Load(folder Folder, room Room, warn func(error)) (c *Checkpoint, err error) {
 	var passed []error
 	err = persist(func() error {
 		numbers, err := list(folder, namePattern) // anew each time, since another process may be writing
@@ -51,7 +47,7 @@ func loadNewest(folder Folder, values bool, warn func(error)) (c *Checkpoint, er
 			if damaged(err) {
 				passed = append(passed, err)
 			}
-			if c, err = read(folder, name(namePattern, number), values); err == nil && !c.Progress.Totals.Rising {
+			if c, err = read(folder, name(namePattern, number), room); err == nil && !c.Progress.Totals.Rising {
 				c.Sound = number // which the first release did not note
 			}
 			if !damaged(err) {
@@ -67,9 +63,9 @@ func loadNewest(folder Folder, values bool, warn func(error)) (c *Checkpoint, er
 }
 
 // LoadFile returns a checkpoint, or a best epoch, by the name of its file.
-func LoadFile(folder Folder, name string) (c *Checkpoint, err error) {
+func LoadFile(folder Folder, name string, room Room) (c *Checkpoint, err error) {
 	err = persist(func() error {
-		c, err = read(folder, name, true)
+		c, err = read(folder, name, room)
 		return err
 	})
 	return c, err
@@ -77,7 +73,7 @@ func LoadFile(folder Folder, name string) (c *Checkpoint, err error) {
 
 // LoadBest returns the model of the best epoch, which has no values if it is not kept. If its file is damaged or
 // gone, it warns, and has the state name the best epoch before it that is kept, or none.
-func (s *State) LoadBest(folder Folder, warn func(error)) (Model, error) {
+func (s *State) LoadBest(folder Folder, room Room, warn func(error)) (Model, error) {
 	if s.Best == 0 || !s.Progress.BestKept {
 		return Model{}, nil
 	}
@@ -90,7 +86,7 @@ func (s *State) LoadBest(folder Folder, warn func(error)) (Model, error) {
 		if number > s.Best {
 			continue
 		}
-		c, err := LoadFile(folder, name(bestPattern, number))
+		c, err := LoadFile(folder, name(bestPattern, number), room)
 		switch {
 		case err != nil && !damaged(err):
 			return Model{}, err
@@ -120,19 +116,19 @@ func (s *State) follows(earlier State) bool {
 		epoch <= min(len(ours), len(theirs)) && ours[epoch-1].Seconds == theirs[epoch-1].Seconds
 }
 
-// read checks all of a file, but keeps its values only if asked to.
-func read(folder Folder, name string, values bool) (*Checkpoint, error) {
+// read checks all of a file.
+func read(folder Folder, name string, room Room) (*Checkpoint, error) {
 	file, size, err := folder.Open(name)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", locate(folder, name), err)
 	}
 	defer file.Close()
 	in := &source{file: file, left: size}
-	c, err := decode(in, size, values)
+	c, err := decode(in, size, room)
 	switch {
 	case in.err != nil:
 		return nil, fmt.Errorf("cannot read %s: %w", locate(folder, name), in.err)
-	case errors.Is(err, errNewer):
+	case errors.Is(err, errNewer), errors.Is(err, errNoRoom):
 		return nil, fmt.Errorf("cannot use %s: %w", locate(folder, name), err)
 	case err != nil:
 		return nil, damage{fmt.Errorf("cannot use %s: %w", locate(folder, name), err)}

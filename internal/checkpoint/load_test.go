@@ -55,7 +55,7 @@ func saveAsBest(dir Dir, c *Checkpoint) error {
 // saveBests adds an epoch for each value, and each is the best so far.
 func saveBests(t *testing.T, dir Dir, values ...float32) *Checkpoint {
 	t.Helper()
-	c, err := Load(dir, func(error) {})
+	c, err := Load(dir, InMemory, func(error) {})
 	for _, x := range values {
 		p := &c.Progress
 		p.History = append(p.History, sparkjob.Epoch{Epoch: len(p.History) + 1, Seconds: float64(x)})
@@ -77,11 +77,11 @@ func TestAFileThatCannotBeReadIsNeverPassedOver(t *testing.T) {
 	}
 	readers := map[string]func(Folder) (bool, error){
 		name(namePattern, 3): func(f Folder) (bool, error) {
-			c, err := Load(f, unwarned(t))
+			c, err := Load(f, InMemory, unwarned(t))
 			return err == nil && c.Values[0] == 3, err
 		},
 		name(bestPattern, 3): func(f Folder) (bool, error) {
-			best, err := state.LoadBest(f, unwarned(t))
+			best, err := state.LoadBest(f, InMemory, unwarned(t))
 			return err == nil && best.Values[0] == 3, err
 		},
 		journalName: func(f Folder) (bool, error) {
@@ -126,7 +126,7 @@ func TestOnlyAFileThatPassesItsCheckDisplacesAnOlderOne(t *testing.T) {
 	if x, warnings, err := load(t, dir.Path); x != 2 || warnings != 3 || err != nil {
 		t.Errorf("loaded %g with %d warnings, %v", x, warnings, err)
 	}
-	if best, err := c.LoadBest(dir, func(error) {}); err != nil || best.Values[0] != 2 || c.Progress.Totals.BestEpoch != 2 {
+	if best, err := c.LoadBest(dir, InMemory, func(error) {}); err != nil || best.Values[0] != 2 || c.Progress.Totals.BestEpoch != 2 {
 		t.Errorf("the best is %v of epoch %d, %v", best, c.Progress.Totals.BestEpoch, err)
 	}
 	saveBests(t, dir, 6, 7)

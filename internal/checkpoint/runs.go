@@ -48,9 +48,9 @@ type Place struct {
 }
 
 // Claim finds a run its folder, and changes no file of another run. A run without an ID always gets the user's own.
-func Claim(tree Tree, run Run, warn func(error)) (Place, error) {
+func Claim(tree Tree, run Run, room Room, warn func(error)) (Place, error) {
 	if run.ID == "" {
-		return claim(tree, "", warn)
+		return claim(tree, "", room, warn)
 	}
 	own := runPrefix + run.ID[:min(len(run.ID), 16)]
 	states, err := survey(tree, own, func(error) {}) // the folder that it goes on from is read again
@@ -64,7 +64,7 @@ func Claim(tree Tree, run Run, warn func(error)) (Place, error) {
 		}
 	}
 	if found {
-		switch place, err := claim(tree, from, warn); {
+		switch place, err := claim(tree, from, room, warn); {
 		case errors.Is(err, errInUse):
 		case err != nil || place.Start != nil && run.continues(place.Start.State):
 			return place, err
@@ -74,7 +74,7 @@ func Claim(tree Tree, run Run, warn func(error)) (Place, error) {
 	}
 	place, err := claimEmpty(tree, own, states)
 	if err == nil && found {
-		if err = place.inherit(tree, from, run, warn); err != nil {
+		if err = place.inherit(tree, from, run, room, warn); err != nil {
 			_ = place.Lock.Close()
 		}
 	}
@@ -85,14 +85,14 @@ func further(a, b State) int {
 	return cmp.Or(cmp.Compare(a.Progress.Totals.Samples, b.Progress.Totals.Samples), cmp.Compare(a.Written, b.Written))
 }
 
-func claim(tree Tree, name string, warn func(error)) (place Place, err error) {
+func claim(tree Tree, name string, room Room, warn func(error)) (place Place, err error) {
 	if place.Folder, err = tree(name); err != nil {
 		return Place{}, err
 	}
 	if place.Lock, err = place.Folder.Claim(); err != nil {
 		return Place{}, err
 	}
-	if place.Start, err = Load(place.Folder, warn); err != nil && !errors.Is(err, ErrNone) {
+	if place.Start, err = Load(place.Folder, room, warn); err != nil && !errors.Is(err, ErrNone) {
 		return Place{}, errors.Join(err, place.Lock.Close())
 	} else if err == nil {
 		place.Last = place.Start.State
@@ -107,7 +107,7 @@ func claimEmpty(tree Tree, own string, taken map[string]State) (Place, error) {
 		if _, ok := taken[name]; ok {
 			continue
 		}
-		switch place, err := claim(tree, name, func(error) {}); {
+		switch place, err := claim(tree, name, nil, func(error) {}); {
 		case errors.Is(err, errInUse):
 		case err != nil || place.Start == nil:
 			return place, err
@@ -119,16 +119,16 @@ func claimEmpty(tree Tree, own string, taken map[string]State) (Place, error) {
 }
 
 // inherit copies the run's checkpoint from a folder that another job is writing to.
-func (p *Place) inherit(tree Tree, name string, run Run, warn func(error)) error {
+func (p *Place) inherit(tree Tree, name string, run Run, room Room, warn func(error)) error {
 	folder, err := tree(name)
 	if err != nil {
 		return err
 	}
-	c, err := Load(folder, warn)
+	c, err := Load(folder, room, warn)
 	if err != nil || !run.continues(c.State) {
 		return err
 	}
-	best, err := c.LoadBest(folder, warn)
+	best, err := c.LoadBest(folder, room, warn)
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func survey(tree Tree, prefix string, warn func(error)) (map[string]State, error
 		if err != nil {
 			return nil, err
 		}
-		if c, err := loadNewest(folder, false, warn); err == nil {
+		if c, err := Load(folder, nil, warn); err == nil {
 			states[name] = c.State
 		} else if !errors.Is(err, ErrNone) {
 			return nil, err

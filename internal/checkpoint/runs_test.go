@@ -19,7 +19,7 @@ func (r runs) open(name string) (Folder, error) { return Dir{Path: filepath.Join
 func (r runs) train(id string, length int64) (float32, Place) {
 	r.Helper()
 	run := Run{Rows: "rows", ID: id, Length: length, Layout: sparkjob.Layout{{Name: "w", Kind: sparkjob.Weight}}}
-	place, err := Claim(r.open, run, unwarned(r.T))
+	place, err := Claim(r.open, run, InMemory, unwarned(r.T))
 	if err != nil {
 		r.Fatal(err)
 	}

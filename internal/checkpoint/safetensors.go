@@ -103,8 +103,11 @@ func encode(w io.Writer, c contents) error {
 // errNewer is not damage: falling back to an older file would lose good work.
 var errNewer = errors.New("it was written by a newer Sparsewire: upgrade this one")
 
-// decode checks a checkpoint of so many bytes, and keeps its values if asked to. It allocates no more than that.
-func decode(r io.Reader, size int64, values bool) (*Checkpoint, error) {
+// errNoRoom is not damage either.
+var errNoRoom = errors.New("its values cannot be held")
+
+// decode checks a checkpoint of so many bytes. It allocates no more than that.
+func decode(r io.Reader, size int64, room Room) (*Checkpoint, error) {
 	hash := sha256.New()
 	in := io.TeeReader(io.LimitReader(r, size-sha256.Size), hash)
 	whole := func() bool {
@@ -140,8 +143,11 @@ func decode(r io.Reader, size int64, values bool) (*Checkpoint, error) {
 	if want := 8 + int64(headerSize) + 4*int64(n) + sha256.Size; size != want {
 		return nil, fmt.Errorf("it has %d bytes instead of %d", size, want)
 	}
-	if values {
-		c.Values, data = make([]float32, n), make([]byte, 4*min(n, chunkLen))
+	if room != nil {
+		if c.Values, err = room(n); err != nil {
+			return nil, fmt.Errorf("%w: %w", errNoRoom, err)
+		}
+		data = make([]byte, 4*min(n, chunkLen))
 	}
 	for chunk := range slices.Chunk(c.Values, chunkLen) {
 		if _, err := io.ReadFull(in, data[:4*len(chunk)]); err != nil {

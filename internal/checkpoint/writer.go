@@ -102,7 +102,7 @@ func (w *Writer) removeOld(pattern string, newest int, spared ...int) (bests []i
 		case len(bests) > 0 && !slices.Contains(spared, old):
 			err = errors.Join(err, w.Folder.Remove(name(pattern, old)))
 		default:
-			if c, err := read(w.Folder, name(pattern, old), false); err == nil {
+			if c, err := read(w.Folder, name(pattern, old), nil); err == nil {
 				bests = append(bests, c.Best)
 			}
 		}

@@ -37,7 +37,7 @@ type checkpointer struct {
 func warnOfDamage(err error) { slog.Warn("damaged checkpoint", "error", err) }
 
 // claim finds a job without a folder its own within dir, unless that is empty.
-func (k *checkpointer) claim(dir string) error {
+func (k *checkpointer) claim(dir string, room checkpoint.Room) error {
 	if k.Folder != nil || dir == "" {
 		return nil
 	}
@@ -47,7 +47,7 @@ func (k *checkpointer) claim(dir string) error {
 		return countedFolder{folder, k.moved}, err
 	}
 	run := checkpoint.Run{Rows: k.order.Run.Rows, ID: k.order.Run.ID, Length: k.order.Run.Length, Layout: k.order.Layout}
-	place, err := checkpoint.Claim(counted, run, warnOfDamage)
+	place, err := checkpoint.Claim(counted, run, room, warnOfDamage)
 	if err == nil {
 		k.Place = place
 	}
@@ -55,9 +55,10 @@ func (k *checkpointer) claim(dir string) error {
 }
 
 // open claims the job's folder. If that has a checkpoint to start from, open writes it to values and Last.
-func (k *checkpointer) open(values []float32) (restored bool, _ error) {
+func (k *checkpointer) open(values []float32, room checkpoint.Room) (restored bool, _ error) {
 	dir := k.order.Job.CheckpointDir
-	if err := k.claim(dir); err != nil || k.Start == nil {
+	defer func() { k.Start = nil }()
+	if err := k.claim(dir, room); err != nil || k.Start == nil {
 		return false, err
 	}
 	if err := k.Start.Layout.Match(k.order.Layout); err != nil {
@@ -67,8 +68,8 @@ func (k *checkpointer) open(values []float32) (restored bool, _ error) {
 		return false, fmt.Errorf("%s holds only one shard of a job", dir)
 	}
 	copy(values, k.Start.Values)
-	k.Last.ExtraState, k.Start = k.Start.ExtraState, nil // it is as large as the model
-	_, err := k.Last.LoadBest(k.Folder, warnOfDamage)    // only to learn whether it is whole
+	k.Last.ExtraState = k.Start.ExtraState
+	_, err := k.Last.LoadBest(k.Folder, nil, warnOfDamage) // only to learn whether it is whole
 	return true, err
 }
 
@@ -114,7 +115,7 @@ type result struct {
 func (k *checkpointer) save(ctx context.Context, dir string, returned result) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := k.claim(dir); err != nil || k.Folder == nil {
+	if err := k.claimLate(dir); err != nil || k.Folder == nil {
 		return err
 	}
 	// The progress is read first, so that it never claims more than the values hold.
@@ -122,18 +123,22 @@ func (k *checkpointer) save(ctx context.Context, dir string, returned result) er
 	if err != nil || returned.values == nil && progress.Totals.Exchanges == k.Last.Progress.Totals.Exchanges {
 		return err
 	}
-	values, err := spool.New(k.order.Layout.Len())
+	return spool.Lend(func(room checkpoint.Room) error { return k.write(ctx, k.describe(progress), returned, room) })
+}
+
+// claimLate is for a job that is under way, and so starts from nothing that the folder holds.
+func (k *checkpointer) claimLate(dir string) error {
+	defer func() { k.Start = nil }()
+	return spool.Lend(func(room checkpoint.Room) error { return k.claim(dir, room) })
+}
+
+// write pulls the centre, and writes it.
+func (k *checkpointer) write(ctx context.Context, state checkpoint.State, returned result, room checkpoint.Room) error {
+	values, err := room(state.Layout.Len())
 	if err != nil {
 		return err
 	}
-	defer values.Close()
-	values.Streaming(func() { err = k.write(ctx, k.describe(progress), values.Values, returned) })
-	return err
-}
-
-// write pulls the centre into values, and writes them.
-func (k *checkpointer) write(ctx context.Context, state checkpoint.State, values []float32, returned result) (err error) {
-	best := k.pullBest(ctx, &state.Progress)
+	best := k.pullBest(ctx, &state.Progress, room)
 	if err := k.job.Pull(ctx, state.Layout, values, false); err != nil {
 		return err
 	}
@@ -141,7 +146,7 @@ func (k *checkpointer) write(ctx context.Context, state checkpoint.State, values
 		copy(values, returned.values)
 	} else if state.Progress.BestKept {
 		if best.Values == nil { // the folder has that epoch, and its notes
-			if best, err = k.Last.LoadBest(k.Folder, warnOfDamage); err != nil {
+			if best, err = k.Last.LoadBest(k.Folder, nil, warnOfDamage); err != nil {
 				return err
 			}
 		}
@@ -161,7 +166,7 @@ func (k *checkpointer) write(ctx context.Context, state checkpoint.State, values
 func (k *checkpointer) describe(progress sparkjob.Record) checkpoint.State {
 	ticket, state := k.job.Ticket(), k.Last
 	state.Description, state.Progress = sparkjob.Description{Job: ticket.Job, Settings: ticket.Settings, Layout: k.order.Layout}, progress
-	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone = 1, false, false
+	state.Settings.Shards, state.Settings.Packed, state.Settings.Lone, state.Settings.Staggered = 1, false, false, false
 	state.Settings.Tables, state.Settings.Shared = "", ""
 	if run := k.order.Run; run.ID != "" {
 		state.Rows, state.Run, state.Length = run.Rows, run.ID, run.Length
@@ -171,12 +176,12 @@ func (k *checkpointer) describe(progress sparkjob.Record) checkpoint.State {
 
 // salvage returns the file with the last sound model of a job that has diverged, or "". That is the
 // best epoch, if the job has kept one from before its loss rose. A job without a folder takes dir for it.
-func (k *checkpointer) salvage(ctx context.Context, dir string) (string, error) {
+func (k *checkpointer) salvage(ctx context.Context, dir string, room checkpoint.Room) (string, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if progress, err := k.job.Progress(ctx); err == nil && !progress.Totals.BestRising {
-		if best := k.pullBest(ctx, &progress); best.Values != nil {
-			if err := k.claim(dir); err != nil || k.Folder == nil {
+		if best := k.pullBest(ctx, &progress, room); best.Values != nil {
+			if err := k.claimLate(dir); err != nil || k.Folder == nil {
 				return "", err
 			}
 			return k.Write(k.describe(progress), nil, best)
@@ -204,12 +209,14 @@ func (k *checkpointer) keptEpoch() int {
 
 // pullBest returns the best epoch's values if the folder lacks them, and has the
 // progress name the best that the folder will then hold.
-func (k *checkpointer) pullBest(ctx context.Context, progress *sparkjob.Record) (best checkpoint.Model) {
+func (k *checkpointer) pullBest(ctx context.Context, progress *sparkjob.Record, room checkpoint.Room) (best checkpoint.Model) {
 	epoch := progress.Totals.BestEpoch
 	if k.job.Ticket().Settings.Patience != nil && epoch != 0 && epoch != k.keptEpoch() {
 		var err error
-		best.Values = make([]float32, k.order.Layout.Len())
-		if err = k.job.PullBest(ctx, best.Values, epoch); err == nil {
+		if best.Values, err = room(k.order.Layout.Len()); err == nil {
+			err = k.job.PullBest(ctx, best.Values, epoch)
+		}
+		if err == nil {
 			best.ExtraState, err = k.job.Ticket().BestExtraState(ctx, epoch)
 		}
 		if err != nil { // a better one has just come, and the next checkpoint will have it
@@ -222,13 +229,13 @@ func (k *checkpointer) pullBest(ctx context.Context, progress *sparkjob.Record) 
 
 // readBest returns the best epoch, without values if the folder does not hold it. The servers lack
 // one from before the job went on from a checkpoint.
-func (k *checkpointer) readBest(epoch int) (checkpoint.Model, error) {
+func (k *checkpointer) readBest(epoch int, room checkpoint.Room) (checkpoint.Model, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if epoch == 0 || epoch != k.keptEpoch() {
 		return checkpoint.Model{}, nil
 	}
-	best, err := k.Last.LoadBest(k.Folder, warnOfDamage)
+	best, err := k.Last.LoadBest(k.Folder, room, warnOfDamage)
 	if k.keptEpoch() != epoch {
 		best.Values = nil
 	}

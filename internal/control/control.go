@@ -139,7 +139,7 @@ func (p *process) do(ctx context.Context, command any) (any, error) {
 		case Conclude:
 			return nil, p.checkpointer.save(ctx, "", result{p.staging, c.Best})
 		case Salvage:
-			return p.checkpointer.salvage(ctx, c.Dir)
+			return p.salvage(ctx, c.Dir)
 		case Stop:
 			return nil, p.job.Stop(ctx)
 		case Pull:

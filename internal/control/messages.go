@@ -15,7 +15,7 @@ import (
 
 // Version must rise with any change to the messages. Each end refuses another than its own,
 // which it can meet if the binary was built apart from the Python package.
-const Version = 11
+const Version = 12
 
 // line is a command as it travels. Op is the name of its type.
 type line struct {

@@ -11,7 +11,9 @@ import (
 
 	"github.com/sparsewire/sparsewire/arrowio"
 	"github.com/sparsewire/sparsewire/bridge/agent"
+	"github.com/sparsewire/sparsewire/internal/checkpoint"
 	"github.com/sparsewire/sparsewire/internal/private"
+	"github.com/sparsewire/sparsewire/internal/spool"
 	"github.com/sparsewire/sparsewire/internal/storage"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
@@ -71,7 +73,8 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 		return nil, err
 	}
 	o.checkpointer = &checkpointer{order: c, moved: &o.moved}
-	restored, err := o.checkpointer.open(values)
+	var restored bool
+	err = spool.Lend(func(room checkpoint.Room) (err error) { restored, err = o.checkpointer.open(values, room); return err })
 	start := o.checkpointer.Last
 	if err != nil {
 		return nil, settingError{fmt.Errorf("checkpoint_dir: %w", err)}
@@ -154,14 +157,24 @@ func (o *owner) pull(ctx context.Context, c Pull, values []float32) ([]sparkjob.
 		return o.job.Ticket().Notes(ctx, 0)
 	case c.Best && arrowio.Is(err, arrowio.NotFound):
 		status, _ := o.job.Status(ctx, false)
-		best, readErr := o.checkpointer.readBest(status.BestEpoch)
-		if copy(values, best.Values) == len(values) {
+		best, readErr := o.checkpointer.readBest(status.BestEpoch, func(n int) ([]float32, error) {
+			if n != len(values) {
+				return nil, fmt.Errorf("it has %d values, and the model %d", n, len(values))
+			}
+			return values, nil
+		})
+		if best.Values != nil {
 			return best.ExtraState, nil
 		}
 		return nil, cmp.Or(readErr, err)
 	default:
 		return nil, err
 	}
+}
+
+func (o *owner) salvage(ctx context.Context, dir string) (file string, err error) {
+	err = spool.Lend(func(room checkpoint.Room) error { file, err = o.checkpointer.salvage(ctx, dir, room); return err })
+	return file, err
 }
 
 // transferred returns a count of the bytes that the owner has moved, for any goroutine to read.

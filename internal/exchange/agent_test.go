@@ -23,7 +23,7 @@ func (t *trainer) startAgent() {
 	n := len(t.links)
 	t.wires, t.dials, t.alarms = make([]*wire, n), make([]int, n), make([]float64, n)
 	for i := range t.worker.Fragments() {
-		t.copyFragment(i + 1)
+		t.worker.Fill(i+1, t.x)
 		t.worker.Prime(i + 1)
 	}
 	t.toWorker(t.worker.Join(t.now))

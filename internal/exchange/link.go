@@ -14,7 +14,7 @@ const (
 	// inboxLen bounds the replies that wait while the caller holds the staging vector.
 	// Beyond it the server waits, and later sends all that was missed as one.
 	inboxLen = 4
-	// bufferPeriod is how many exchanges pass between a worker's reports of its buffers.
+	// bufferPeriod is how many periods pass between a worker's reports of its buffers.
 	// They are exact and so cost 32 bits each, and training never reads their mean.
 	bufferPeriod = 4
 	// sharedSteps is about how many steps pass between those of its shared buffers, if that is sooner.
@@ -22,7 +22,7 @@ const (
 	// ackSeconds is how long training waits for the ack of a push that has been sent. One
 	// that is later is behind publications on a slow link, which waiting would not speed up.
 	ackSeconds = 2
-	// maxLag is how many publications a worker that skips exchanges may miss before it is behind.
+	// maxLag is how many periods of publications a worker that skips exchanges may miss before it is behind.
 	maxLag = 4
 	// beatsPerLease bounds how often signs of life are sent.
 	beatsPerLease = 8
@@ -48,7 +48,6 @@ type Link struct {
 	shard    sparkjob.Shard
 	replica  *easgd.Replica
 	rounded  bool // the replica has had a snapshot that was
-	windowed bool // the dense weights come in fragments
 	inbox    []Packet
 
 	greeted   bool // the stream's first reply has come
@@ -88,7 +87,7 @@ type Outcome struct {
 	pause      float64 // see [sparkjob.Reply.Pause]
 	sent       bool    // it has made a push of the weights
 	published  bool    // and that has come back
-	owes       bool    // the fragments have a correction
+	through    float64 // see [sparkjob.Reply.Through]
 	adopted    bool    // staging holds another worker's shared buffers
 	tableBytes int     // that the tables' rows took, both ways
 }
@@ -110,10 +109,10 @@ type wait struct {
 	until       float64 // when to stop waiting for the quorum or the ack
 }
 
-func newLink(settings sparkjob.Settings, hello sparkjob.Hello, shard sparkjob.Shard, placed sparkjob.Placed, windowed bool) *Link {
+func newLink(settings sparkjob.Settings, hello sparkjob.Hello, shard sparkjob.Shard, placed sparkjob.Placed) *Link {
 	return &Link{
 		machine: newMachine(), settings: settings, hello: hello, shard: shard, outcome: Outcome{pacing: settings.Pacing()},
-		replica: easgd.NewReplica(settings.ExchangeRule(), placed.Blocks, placed.Values), windowed: windowed,
+		replica: easgd.NewReplica(settings.ExchangeRule(), placed.Blocks, placed.Values),
 	}
 }
 
@@ -156,8 +155,8 @@ func (l *Link) moveTo(at sparkjob.Position) {
 }
 
 // begin starts an exchange of the weights in staging. If the push before is still pending,
-// it only goes on with that one.
-func (l *Link) begin(now float64, c Copied, last bool) []Action {
+// it only goes on with that one. With fragments, a sweep of those follows.
+func (l *Link) begin(now float64, c Copied, last, fragments bool) []Action {
 	return l.event(now, func() error {
 		follows, report := l.settings.ExchangeRule().Follows, c.Report
 		o := easgd.PushOptions{Last: last, Partial: c.Partial, Rows: l.shard.RowsAt(c.Rows)}
@@ -191,11 +190,11 @@ func (l *Link) begin(now float64, c Copied, last bool) []Action {
 			l.behind, l.caughtUp = l.caughtUp, nil
 		}
 		l.exchanges, l.steps = l.exchanges+1, 0
-		return l.push(o)
+		return l.push(o, fragments)
 	})
 }
 
-func (l *Link) push(o easgd.PushOptions) error {
+func (l *Link) push(o easgd.PushOptions, fragments bool) error {
 	header := sparkjob.Push{Version: l.state.Version, Last: o.Last, Report: l.unsent}
 	if header.Early = !o.Last && l.replica.Awaits(l.newest()); l.settings.Paced() {
 		header.Version = max(header.Version, l.state.Due) // until then its own move stood in for the round's
@@ -210,14 +209,16 @@ func (l *Link) push(o easgd.PushOptions) error {
 	// A lone worker's push is exact wherever the job may return the centre: at its end, and at an epoch that may be the best.
 	mayBeBest := header.EpochEnd != nil && l.settings.Patience != nil && (header.EpochEnd.Weight > 0 || header.Scores != nil)
 	o.Values = l.settings.Lone && (o.Last || mayBeBest || l.replica.Unpruned(o.Density))
-	o.Buffers = o.Last || o.Values || header.EpochEnd != nil || l.exchanges%bufferPeriod == 1
-	o.Shared = (l.exchanges-1)%max(1, min(bufferPeriod, sharedSteps/l.outcome.pacing.Period)) == 0
-	if l.awaited = !o.Skip; l.windowed && !o.Skip {
+	o.Buffers = o.Last || o.Values || header.EpochEnd != nil || l.exchanges%(bufferPeriod*l.turns()) == 1
+	o.Shared = (l.exchanges-1)%max(1, min(bufferPeriod, sharedSteps*l.turns()/l.outcome.pacing.Period)) == 0
+	if l.awaited = !o.Skip; fragments && !o.Skip {
 		l.draft, l.wait = &draft{header: header, options: o, wait: l.wait}, nil
 		return nil
 	}
 	return l.send(header, o)
 }
+
+func (l *Link) turns() int { return l.settings.Turns(l.outcome.pacing.Period) }
 
 func (l *Link) send(header sparkjob.Push, o easgd.PushOptions) error {
 	update, err := l.replica.Push(o)
@@ -327,7 +328,7 @@ func (l *Link) settle() error {
 	case l.complete() && t.joining:
 	case l.complete():
 		l.outcome.trail.Advance(l.pending.Header.Report)
-		if p := l.pending; p.outrun && l.state.Version > p.version+maxLag && !l.settings.Lone {
+		if p := l.pending; p.outrun && l.state.Version > p.version+uint64(maxLag*l.turns()) && !l.settings.Lone {
 			l.caughtUp = new(p.version)
 		}
 		l.outcome.published = l.awaited && !l.pending.forgotten && l.state.Version >= l.state.Due
@@ -346,7 +347,7 @@ func (l *Link) settle() error {
 		return nil
 	}
 	l.outcome.stop, l.outcome.adopted, l.outcome.tableBytes = l.state.Stop, l.replica.TakeAdopted(), l.replica.TableBytes()-l.tableBytes
-	l.outcome.owes = l.replica.Owes()
+	l.outcome.through = l.state.Through
 	l.wait, l.tableBytes = nil, l.replica.TableBytes()
 	l.do(Settle{l.outcome})
 	return nil

@@ -98,6 +98,17 @@ func (w *Worker) Add(o Order, weights []float32) {
 	w.inWindow(o.AddFragment, func(offset int, values []float32) { add(offset, values, o.Share) })
 }
 
+// Fill carries out an order's CopyFragment on a flat vector of weights.
+func (w *Worker) Fill(fragment int, weights []float32) {
+	w.inWindow(fragment, func(offset int, values []float32) { copy(values, weights[offset:]) })
+}
+
+// Load sets a fragment of a flat vector of weights to the published centre. It is for the same times as [Worker.Stage].
+func (w *Worker) Load(fragment int, weights []float32) {
+	w.Stage(fragment)
+	w.inWindow(fragment, func(offset int, values []float32) { copy(weights[offset:], values) })
+}
+
 // inWindow calls f with each range of a fragment, unless that is 0: its place in the flat vector, and its part of the window.
 func (w *Worker) inWindow(fragment int, f func(offset int, values []float32)) {
 	if window := w.options.Window; fragment > 0 {

@@ -75,7 +75,7 @@ func (c *Center) apply(s *session, in Incoming) {
 	version := c.values.Version()
 	origin := easgd.Origin{
 		Rank: member.Rank, Workers: workers, Weight: c.members.Weight(member), Lag: version - min(version, header.Version), Last: header.Last,
-		Values: header.Values,
+		Values: header.Values, Turns: c.pacer.Turns(),
 	}
 	push, receipt := in.push, &c.ranks[member.Rank].receipt
 	work := Work{Task: Apply, From: member.Identity, Seq: header.Seq, Steps: header.Steps, Origin: origin}

@@ -17,7 +17,7 @@ const (
 
 // schedule is what decides when a [Worker] next exchanges its weights, and when it reports without them.
 type schedule struct {
-	// The latest exchange of weights: its step, its time, and how long that was after the one before.
+	// The latest exchange of weights: its step, its time, and how long that was after the one before of the same weights.
 	pushed          int64
 	began, interval float64
 	pushAt          float64 // when the servers want the next; 0 if they have not said
@@ -26,13 +26,24 @@ type schedule struct {
 
 func (w *Worker) period() int64 { return int64(min(w.outcomes[0].pacing.Period, math.MaxInt32)) }
 
+// turnSteps are those from one exchange to the next.
+func (w *Worker) turnSteps() int64 { return w.period() / int64(w.turnsInPeriod()) }
+
+// longestUnpushed is in seconds.
+func (w *Worker) longestUnpushed() float64 {
+	if w.settings.Period != nil || w.settings.Bandwidth != "" {
+		return math.Inf(1)
+	}
+	return sparkjob.UnpushedSeconds
+}
+
 // limits returns the step and the time at which the next exchange of weights is due, whichever comes first.
 // If the job is paced, its period holds only on average.
 func (w *Worker) limits(exchanging bool) (step int64, at float64) {
 	step, at = w.pushed+w.period(), math.Inf(1)
 	longest, pushing := w.pushed+sparkjob.MostPeriods*w.period(), exchanging && !w.interim
-	if w.settings.Period == nil && w.settings.Bandwidth == "" && !pushing {
-		at = w.began + sparkjob.UnpushedSeconds
+	if !pushing {
+		step, at = w.pushed+w.turnSteps(), w.oldestPush()+w.longestUnpushed()
 	}
 	switch {
 	case !w.settings.Paced(), !pushing && w.pushAt == 0:
@@ -54,7 +65,7 @@ func (w *Worker) due() bool {
 // nextReport returns the step and the time that must both have come for an interim report. Those keep progress, a
 // stop and the balancing of batches as prompt under a period that has grown as under the first.
 func (w *Worker) nextReport() (step int64, at float64) {
-	if first := int64(w.settings.Pacing().Period); w.period() > first {
+	if first := int64(w.settings.Pacing().Period); w.turnSteps() > first {
 		return w.position.Steps + first, w.reported + reportSeconds
 	}
 	return math.MaxInt64, 0

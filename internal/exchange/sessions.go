@@ -194,7 +194,7 @@ func (c *Center) welcome(s *session) {
 }
 
 func (c *Center) news(s *session) sparkjob.Reply {
-	reply := sparkjob.Reply{Ack: s.told.Ack, Due: s.told.Due, Live: c.members.Live(), Stop: c.progress.Stopped()}
+	reply := sparkjob.Reply{Ack: s.told.Ack, Due: s.told.Due, Live: c.members.Live(), Stop: c.progress.Stopped(), Through: c.pacer.Through()}
 	// Shard 0 alone keeps the staleness bound. After a fault, shards can disagree on who is
 	// ahead, and each would then hold back the worker that another is waiting for.
 	if c.Description.Shard != 0 || c.members.MayProceed(s.member) {

@@ -110,6 +110,8 @@ func newSimulation(seed uint64, settings sparkjob.Settings) *simulation {
 		}
 	}
 	if seed%3 == 2 && settings.ExchangeRule().Fragmented {
+		settings.Staggered = settings.Staleness == nil && !settings.Unpruned()
+		s.settings = settings
 		for _, span := range slices.Concat(settings.Split(s.layout)...) {
 			s.window = max(s.window, span.Len)
 		}

@@ -5,13 +5,14 @@ import (
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
-// sweep takes the fragments through the window, one after another: out of the weights at the start of an exchange, or
-// into them at its end. The caller and the links take turns at the window, and training may go on between any two turns.
+// sweep takes some fragments through the window, one after another: out of the weights at the start of an exchange, or
+// into them at its end. The caller and the links alternate at the window, and training may go on in between.
 type sweep struct {
 	fragment int // 0 between sweeps
+	left     []int
 	adding   bool
-	share    float32
-	busy     int // links
+	drop     float32 // the [Order.Share] of those that were in the latest exchange
+	busy     int     // links
 }
 
 // Fragments returns those of the model, which has none without a window.
@@ -33,26 +34,33 @@ func (w *Worker) beginSweep(s sweep) {
 
 func (w *Worker) nextFragment() {
 	switch s := &w.sweep; {
-	case s.fragment == len(w.fragments) && s.adding:
+	case len(s.left) == 0 && s.adding:
 		s.fragment, w.unsettled = 0, 0
 		w.order()
-	case s.fragment == len(w.fragments):
+	case len(s.left) == 0:
 		s.fragment = 0
 		w.settle()
 	case s.adding:
-		s.fragment++
-		w.linksTurn()
+		s.fragment, s.left = s.left[0], s.left[1:]
+		w.toLinks()
 	default:
-		s.fragment++
+		s.fragment, s.left = s.left[0], s.left[1:]
 		w.next.CopyFragment = s.fragment
 		w.answer(false)
 	}
 }
 
-func (w *Worker) linksTurn() {
-	s, last := w.sweep, w.sweep.fragment == len(w.fragments)
+func (w *Worker) share() float32 {
+	if !w.turns[w.sweep.fragment-1].latest {
+		return 0
+	}
+	return w.sweep.drop
+}
+
+func (w *Worker) toLinks() {
+	s, share := w.sweep, w.share()
 	w.sweep.busy = len(w.links)
-	w.do(ToLinks{func(l *Link, now float64) []Action { return l.sweep(now, s, last) }})
+	w.do(ToLinks{func(l *Link, now float64) []Action { return l.sweep(now, s, share) }})
 }
 
 // Passed follows an order with a fragment.
@@ -60,7 +68,7 @@ func (w *Worker) Passed(now float64) []Action {
 	if w.now = now; w.sweep.adding {
 		w.nextFragment()
 	} else {
-		w.linksTurn()
+		w.toLinks()
 	}
 	return w.take()
 }
@@ -71,7 +79,7 @@ func (w *Worker) Swept(now float64) []Action {
 	switch {
 	case w.sweep.busy > 0:
 	case w.sweep.adding:
-		w.next.AddFragment, w.next.Share = w.sweep.fragment, w.sweep.share
+		w.next.AddFragment, w.next.Share = w.sweep.fragment, w.share()
 		w.answer(false)
 	default:
 		w.nextFragment()
@@ -87,18 +95,18 @@ type draft struct {
 	hurry   func() // if the caller has begun to wait
 }
 
-// sweep takes its turn at the window. With the last fragment of a draft, it sends that.
-func (l *Link) sweep(now float64, s sweep, last bool) []Action {
+// sweep works on the window. With the last fragment of a draft, it sends that.
+func (l *Link) sweep(now float64, s sweep, share float32) []Action {
 	return l.event(now, func() error {
 		l.do(Swept{})
 		d := l.draft
 		if s.adding {
-			l.replica.Give(s.fragment, s.share)
+			l.replica.Give(s.fragment, share)
 		}
 		if s.adding || d == nil {
 			return nil
 		}
-		if l.replica.Take(s.fragment, d.options); !last {
+		if l.replica.Take(s.fragment, d.options); len(s.left) > 0 {
 			return nil
 		}
 		l.draft, l.wait = nil, d.wait

@@ -46,8 +46,7 @@ func (t *trainer) join() {
 	t.then = func() {
 		copy(t.x, t.staging)
 		for i := range t.worker.Fragments() {
-			t.worker.Stage(i + 1)
-			t.worker.inWindow(i+1, func(offset int, values []float32) { copy(t.x[offset:], values) })
+			t.worker.Load(i+1, t.x)
 		}
 		t.at, t.quota = t.worker.Position(), cmp.Or(t.quota, t.plan())
 		t.report = sparkjob.Report{Planned: t.quota}
@@ -155,7 +154,7 @@ func (t *trainer) obey() {
 		if t.worker.Add(o, t.x); o.Resend {
 			maps.Copy(t.touched, t.named)
 		}
-		if t.copyFragment(o.CopyFragment); o.AddFragment+o.CopyFragment > 0 {
+		if t.worker.Fill(o.CopyFragment, t.x); o.AddFragment+o.CopyFragment > 0 {
 			t.toWorker(t.worker.Passed(t.now))
 		}
 		then := t.then
@@ -176,10 +175,6 @@ func (t *trainer) obey() {
 			return
 		}
 	}
-}
-
-func (t *trainer) copyFragment(fragment int) {
-	t.worker.inWindow(fragment, func(offset int, values []float32) { copy(values, t.x[offset:]) })
 }
 
 // copyOut spoils the rows that it does not name, which the exchange must not read.

@@ -39,6 +39,8 @@ type Worker struct {
 	staging  []float32
 
 	fragments []sparkjob.Fragment
+	turns     []turn  // one for each
+	through   float64 // see [sparkjob.Reply.Through]; as of the latest exchange of weights
 	sweep     sweep
 
 	outcomes     []Outcome // by shard, of the latest join or exchange
@@ -65,10 +67,10 @@ func NewWorker(settings sparkjob.Settings, layout sparkjob.Layout, id sparkjob.I
 	hello := sparkjob.Hello{Job: job, Identity: id, LayoutDigest: layout.Digest()}
 	shards := settings.Split(layout)
 	placed, fragments := sparkjob.Place(shards, staging, options.Window)
-	w.fragments = fragments
+	w.fragments, w.turns = fragments, newTurns(placed, len(fragments))
 	for i, shard := range shards {
 		hello.Shard = i
-		w.links = append(w.links, newLink(settings, hello, shard, placed[i], len(fragments) > 0))
+		w.links = append(w.links, newLink(settings, hello, shard, placed[i]))
 	}
 	return w, w.links
 }
@@ -106,15 +108,15 @@ func (w *Worker) Copied(now float64, c Copied) []Action {
 		}
 		w.tableBytes = 0
 	}
-	last := w.need == Leave
+	last, fragments := w.need == Leave, w.dueFragments()
 	w.left = last
-	w.do(ToLinks{func(l *Link, now float64) []Action { return l.begin(now, c, last) }})
+	w.do(ToLinks{func(l *Link, now float64) []Action { return l.begin(now, c, last, len(fragments) > 0) }})
 	if w.need != "" {
 		w.need = Rest
 		w.hurry()
 	}
-	if len(w.fragments) > 0 && !w.interim {
-		w.beginSweep(sweep{})
+	if len(fragments) > 0 {
+		w.beginSweep(sweep{left: fragments})
 	}
 	return w.take()
 }
@@ -138,8 +140,8 @@ func (w *Worker) settle() {
 	} else if !w.left {
 		w.correct()
 	}
-	if !w.left && slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return o.owes }) {
-		w.beginSweep(sweep{adding: true, share: w.next.Share})
+	if owed := w.owedFragments(); !w.left && len(owed) > 0 {
+		w.beginSweep(sweep{left: owed, adding: true, drop: w.next.Share})
 	} else {
 		w.order()
 	}
@@ -152,6 +154,10 @@ func (w *Worker) agree() {
 	}).trail.Position
 	w.joined, w.position, w.steps = true, at, at.Steps
 	w.schedule = schedule{pushed: at.Steps, began: w.now, reported: w.now}
+	w.through = w.outcomes[0].through - 1/float64(w.turnsInPeriod())
+	for i := range w.turns {
+		w.turns[i].chosen = w.now
+	}
 	w.do(ToLinks{func(l *Link, _ float64) []Action { l.moveTo(at); return nil }})
 	w.Stage(0)
 }
@@ -165,9 +171,13 @@ func (w *Worker) correct() {
 			l.replica.Target(w.next.Share)
 		}
 	}
+	sent := !slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return !o.sent })
+	for i := range w.turns {
+		w.turns[i].due = w.turns[i].due && !sent
+	}
 	w.next.Adopt = slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return o.adopted })
 	if w.next.Add, w.next.Partial = w.partial || !w.settings.Lone, w.partial; w.partial {
-		w.next.Resend = slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return !o.sent })
+		w.next.Resend = !sent
 		for _, l := range w.links {
 			w.next.Rows = l.shard.AppendStarts(w.next.Rows, l.replica.Corrected())
 		}
@@ -192,7 +202,8 @@ func (w *Worker) order() {
 		w.answer(w.need != "")
 		return
 	default:
-		w.interim, w.schedule = false, schedule{pushed: w.steps, began: w.now, interval: w.now - w.began}
+		interval := w.chooseFragments(w.need == Exchange || w.need == Leave || w.need == EndEpoch && w.epochExchanges())
+		w.interim, w.schedule = false, schedule{pushed: w.steps, began: w.now, interval: interval}
 	}
 	// Any row may hold a remainder, so those of the last push and of a lone worker's best epoch must all be seen.
 	w.next.Copy, w.next.Whole = true, w.need == Leave || w.need != Train && w.settings.Lone && w.settings.Patience != nil
@@ -202,7 +213,7 @@ func (w *Worker) order() {
 func (w *Worker) answer(final bool) {
 	o, news := w.next, w.outcomes[0]
 	o.Exchanging = o.Copy || w.unsettled > 0
-	o.Sweeping = w.sweep.fragment > 0 && (w.sweep.adding || o.CopyFragment < len(w.fragments)) || o.Copy && len(w.fragments) > 0 && !w.interim
+	o.Sweeping = w.sweep.fragment > 0 && (w.sweep.adding || len(w.sweep.left) > 0 || o.CopyFragment == 0) || o.Copy && len(w.dueFragments()) > 0
 	o.Final, o.Stop = final, news.stop
 	o.Batch, o.Quota, o.From, o.To = news.assignment.Batch, news.assignment.Quota, news.assignment.From, news.assignment.To
 	o.Damping = cmp.Or(news.assignment.Damping, 1)

@@ -71,9 +71,31 @@ func (zeros) Read(p []byte) (int, error) {
 // Streaming runs f, which passes over the values. Meanwhile it hands the pages that f has touched back to the
 // file, because YARN counts mapped pages against a container, and kills it for them.
 func (s *Spool) Streaming(f func()) {
+	defer s.shed()()
+	f()
+}
+
+// Lend runs f, which may ask for any number of vectors to stream over. They last until it returns.
+func Lend(f func(room func(values int) ([]float32, error)) error) error {
+	var returns []func()
+	defer func() {
+		for _, giveBack := range returns {
+			giveBack()
+		}
+	}()
+	return f(func(values int) ([]float32, error) {
+		s, err := New(values)
+		if err != nil {
+			return nil, err
+		}
+		returns = append(returns, s.shed(), s.Close)
+		return s.Values, nil
+	})
+}
+
+func (s *Spool) shed() (stop func()) {
 	if len(s.Values) <= smallLen {
-		f()
-		return
+		return func() {}
 	}
 	done, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
@@ -86,9 +108,7 @@ func (s *Spool) Streaming(f func()) {
 			}
 		}
 	}()
-	f()
-	close(done)
-	<-stopped
+	return func() { close(done); <-stopped }
 }
 
 // Close ends the use of the values.

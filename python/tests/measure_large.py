@@ -76,8 +76,9 @@ def main():
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--pause", type=float, default=0.05, help="seconds that each step also sleeps, as for a GPU")
     parser.add_argument("--period", type=int, help="one that is too short for the cores makes the loop wait")
+    parser.add_argument("--sample", type=float, default=1, help="seconds between readings of the traffic")
     options, peaks, spawn = parser.parse_args(), {}, multiprocessing.get_context("spawn")
-    before = peak("self")
+    before, moved = peak("self"), []
     model = build(options.weights)
     size = sum(array.nbytes for array in model.values())
     threading.Thread(target=watch, args=(psutil.Process(), peaks), daemon=True).start()
@@ -86,12 +87,17 @@ def main():
         workers = [spawn.Process(target=work, args=(job.ticket, i, options, results)) for i in range(options.workers)]
         for worker in workers:
             worker.start()
+        while results.empty():
+            time.sleep(options.sample)
+            moved.append(job.summary.bytes_up)
         found = [results.get(timeout=1800) for _ in workers]
         job.pull(model)
         time.sleep(0.3)
         print(f"{size / 4e6:.0f}M weights, {job.summary.exchanges} exchanges. Memory is the peak, in models.")
     of = {kind: sum(n for (name, _), n in peaks.items() if kind in name) / size for kind in ("agent", "server")}
     print(f"driver {(peak('self') - before) / size:.2f}, its agent {of['agent']:.2f}; servers {of['server']:.2f}")
+    middle = np.diff(moved)[len(moved) // 4 : 3 * len(moved) // 4]
+    print(f"in mid-run, the busiest sample has {middle.max() / middle.mean():.1f} times the mean upload")
     for extra, trained, agent, copy, stalls, (join, leave) in found:
         print(
             f"worker beyond its training {extra / size:.2f}, its agent {trained / size:.2f} and {agent / size:.2f}"

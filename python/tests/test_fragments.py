@@ -12,6 +12,7 @@ from torch import nn
 
 import sparsewire as sw
 from sparsewire.core.pieces import cut
+from sparsewire.frameworks.numpy import NumpyAdapter
 
 
 def test_pieces_select_any_ranges_of_tensors_of_any_strides():
@@ -120,3 +121,59 @@ def test_a_worker_that_lacks_the_weights_downloads_under_half_a_model():
 def test_a_worker_that_has_the_first_weights_downloads_none(make):
     with sw.Job(model := make(), 2) as job, sw.Worker(job.ticket, model):
         assert job.summary.bytes_down < 20_000
+
+
+def test_each_exchange_carries_a_share_of_the_model_and_a_period_carries_all():
+    rng = np.random.default_rng(0)
+    models = [{"w": np.zeros((2304, 2048), np.float32)} for _ in range(2)]
+    noise, sizes = rng.standard_normal((2304, 2048), np.float32), []
+    with sw.Job(models[0], 2, period=96) as job:
+        with sw.Worker(job.ticket, models[0], 0) as busy, sw.Worker(job.ticket, models[1], 1) as idle:
+            while not (models[1]["w"] != 0).any(axis=1).all():
+                assert busy.steps < 1000
+                models[0]["w"] += noise
+                busy.step(), idle.step()
+                time.sleep(0.02)
+                sizes.append(job.summary.bytes_up)
+        whole = noise.size * 1.3 / 8
+    assert sizes[-1] > whole / 2
+    assert np.diff(sizes).max() < whole / 2
+
+
+def test_training_goes_on_while_a_fragment_comes_from_its_device(monkeypatch):
+    steps_meanwhile = []
+
+    def start_storing(adapter, pieces):
+        adapter.store_pieces(pieces)
+        began = worker.steps
+
+        def arrival(until):
+            if arrived := until == math.inf or worker.steps >= began + 2:
+                steps_meanwhile.append(worker.steps - began)
+            return arrived
+
+        return arrival
+
+    model, pulled = ({"w": np.ones((2304, 2048), np.float32)} for _ in range(2))
+    monkeypatch.setattr(NumpyAdapter, "start_storing", start_storing)
+    with sw.Job(model, period=96) as job:
+        with sw.Worker(job.ticket, model) as worker:
+            while steps_meanwhile.count(2) < 10:
+                assert worker.steps < 2000
+                model["w"] += 1
+                worker.step()
+        job.pull(pulled)
+    assert np.array_equal(pulled["w"], model["w"])
+
+
+def test_a_model_that_passes_through_files_is_restored_with_its_best_epoch(tmp_path):
+    model = {"w": np.ones((2304, 2048), np.float32)}
+    for epoch in 1, 2:
+        with sw.Job(model, checkpoint_dir=tmp_path, patience=5) as job:
+            with sw.Worker(job.ticket, model) as worker:
+                model["w"][0] += 1
+                worker.step()
+                worker.end_epoch(validation_loss=epoch)
+            job._checkpoint()
+            job.pull(model, best=True)
+            assert model["w"][:2, 0].tolist() == [2, 1]

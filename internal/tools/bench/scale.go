@@ -87,7 +87,7 @@ func Large(ctx context.Context, parameters int, w io.Writer) error {
 	if _, err := writer.Write(state, checkpoint.InOnePart(pulled), checkpoint.Model{}); err != nil {
 		return err
 	}
-	loaded, err := checkpoint.Load(writer.Folder, func(error) {})
+	loaded, err := checkpoint.Load(writer.Folder, checkpoint.InMemory, func(error) {})
 	if err != nil {
 		return err
 	}

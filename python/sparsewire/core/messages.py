@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-VERSION = 11
+VERSION = 12
 
 #: A message of the wire protocol, which is passed on as it is.
 Json = dict[str, Any]
@@ -34,6 +34,7 @@ class Settings(TypedDict):
     tables: str
     shared: str
     lone: bool
+    staggered: bool
 
 
 class Checked(TypedDict):

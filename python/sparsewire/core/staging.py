@@ -11,7 +11,7 @@ import numpy as np
 from . import messages
 from .agent import Agent
 from .spool import in_memory
-from .tensors import Adapter
+from .tensors import Adapter, Arrival
 
 
 class Staging:
@@ -35,8 +35,8 @@ class Staging:
         self._adapter.bind(flat, self._fragments)
         self._adapter.store()
         self.agent.call(messages.Prime(0))
-        for number in range(1, len(fragments) + 1):
-            self.store(number)
+        for number, pieces in enumerate(self._fragments, 1):
+            self._adapter.store_pieces(pieces)
             self.agent.call(messages.Prime(number))
 
     def load(self, *, buffers: bool = True) -> None:
@@ -46,8 +46,8 @@ class Staging:
             self._adapter.load_pieces(pieces, buffers=buffers)
         self._adapter.load(buffers=buffers)
 
-    def store(self, fragment: int) -> None:
-        self._adapter.store_pieces(self._fragments[fragment - 1])
+    def start_storing(self, fragment: int) -> Arrival:
+        return self._adapter.start_storing(self._fragments[fragment - 1])
 
     def add(self, fragment: int, share: float) -> None:
         self._adapter.add_pieces(self._fragments[fragment - 1], share)

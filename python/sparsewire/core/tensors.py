@@ -19,6 +19,9 @@ from .tables import Rows, TouchedRows
 
 Kind = Literal["weight", "buffer", "frozen"]
 
+#: Waits for a copy until a `time.monotonic`, and returns whether it has arrived.
+Arrival = Callable[[float], bool]
+
 LARGEST = 1e30  # of the values that can travel
 _SAMPLE = 1 << 18  # weights that are cheap to copy at every step
 #: Starts the text of extra state that cannot travel.
@@ -131,6 +134,11 @@ class Adapter(ABC):
 
     @abstractmethod
     def store_pieces(self, pieces: Sequence[Piece]) -> None: ...
+
+    def start_storing(self, pieces: Sequence[Piece]) -> Arrival:
+        """Is `store_pieces` of the values as they are now. From a device, they may travel while training goes on."""
+        self.store_pieces(pieces)
+        return lambda until: True
 
     def load(self, *, buffers: bool = True) -> None:
         """Sets the model from the vector. Any fragments must come first."""

@@ -22,7 +22,7 @@ from .pulse import Pulse
 from .spool import Spool
 from .staging import Staging
 from .tally import Tally
-from .tensors import LARGEST, adapt
+from .tensors import LARGEST, Arrival, adapt
 
 #: The share of a step's time for which the loop passes fragments before it trains on. The rest follow later steps.
 _SWEEP_SHARE = 0.25
@@ -78,6 +78,7 @@ class Worker:
         self._quota, self._most = 0, sys.maxsize
         self._anchor = 0, 0.0  # the samples and the share done when the quota last changed
         self._closed = False
+        self._arrival: Arrival | None = None  # of a fragment that is on its way to the window
         self._may_damp = ticket.settings["rule"] == "whiten" and ticket.settings["workers"] > 1
         self._adapter = adapt(model)
         self._ticket, self._extra_state = ticket, ExtraState(self._adapter, follow=True)
@@ -177,10 +178,18 @@ class Worker:
     def _obey_news(self, until: float) -> None:
         """Obeys an order that has come unasked. If fragments follow it, it waits for those until a time."""
         with self._closing_on_error():
+            self._pass_on(until)
             while self._agent.has_answer(max(0, until - time.monotonic()) if self._sweeping else 0):
                 self._obey(self._agent.receive(messages.Ask))
+                self._pass_on(until)
                 if not self._sweeping or time.monotonic() >= until:
                     return
+
+    def _pass_on(self, until: float) -> None:
+        """Hands the agent the fragment that is being copied, if that arrives by a time."""
+        if self._arrival and self._arrival(until):
+            self._arrival = None
+            self._agent.send(messages.Passed())
 
     def end_epoch(self, validation_loss: float | None = None, validation_weight: float = 1.0) -> None:
         """Adds to the job's history. The workers' validation losses are averaged by their weights.
@@ -244,6 +253,7 @@ class Worker:
         with self._closing_on_error():
             self._agent.send(messages.Ask(need, self.steps))
             while True:
+                self._pass_on(math.inf)
                 self._obey(order := self._agent.receive(messages.Ask))
                 if order["copy"]:
                     self._copy(need, report, whole=order["whole"])
@@ -260,10 +270,9 @@ class Worker:
             self._adapter.adopt()
         if order["add_fragment"]:
             self._staging.add(order["add_fragment"], order["share"])
-        if order["copy_fragment"]:
-            self._staging.store(order["copy_fragment"])
-        if order["add_fragment"] or order["copy_fragment"]:
             self._agent.send(messages.Passed())
+        if order["copy_fragment"]:
+            self._arrival = self._staging.start_storing(order["copy_fragment"])
         self._hear(order)
 
     def _copy(self, need: str, report: dict[str, Any], *, whole: bool) -> None:

@@ -6,6 +6,8 @@ import pytest
 from keras import layers, ops
 from keras_task import flat, learning, validated
 
+from sparsewire.frameworks.keras.precision import widen
+
 IDS = np.arange(2049, 2065, 2.0)[:, None]  # neither narrow type holds any of them
 X = np.random.default_rng(0).standard_normal((8, 4)).astype(np.float32)
 
@@ -109,3 +111,15 @@ def test_a_narrow_model_takes_the_steps_of_a_wide_one(dtype, tmp_path):
     assert flat(model) == pytest.approx(flat(after_steps("float32")), abs=1e-7)
     model.save(tmp_path / "m.keras")
     assert keras.saving.load_model(tmp_path / "m.keras")(X).numpy() == pytest.approx(model(X).numpy(), abs=1e-7)
+
+
+def test_a_frozen_part_keeps_its_narrow_weights_beside_a_head_that_is_widened():
+    inputs = keras.Input((4,), dtype="bfloat16")
+    base = keras.Sequential([keras.layers.Dense(8, dtype="bfloat16"), keras.layers.Dense(4, dtype="bfloat16")])
+    base.trainable = False
+    model = keras.Model(inputs, keras.layers.Dense(1, dtype="bfloat16")(base(inputs) + inputs))
+    widen(model)
+    assert [variable.dtype for variable in model.weights] == ["bfloat16"] * 4 + ["float32"] * 2
+    model.compile(keras.optimizers.Adam(0.05), "mse")
+    losses = model.fit(np.eye(4), np.full(4, 3.0), epochs=40, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] / 10

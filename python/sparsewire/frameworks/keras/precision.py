@@ -23,17 +23,29 @@ _TAKE_IDS = (
 
 
 def widen(model: Any) -> None:
-    """Gives float32 to all of a model that would train narrow weights, and in any other to the layers that ids pass."""
+    """Gives float32 to the layers that ids pass and, if narrow weights would train, to all but the frozen parts."""
     layers = layers_of(model)
     if not any(layer.compute_dtype in NARROW or layer.dtype in NARROW for layer in layers):
         return
     trains_narrow = any(layer.variable_dtype in NARROW and layer._trainable_variables for layer in layers)
-    for layer in layers if trains_narrow else list(_passed_by_ids(model)):
+    kept = {id(layer) for layer in (_frozen_parts(model) if trains_narrow else layers)}
+    for layer in [*_passed_by_ids(model), *(layer for layer in layers if id(layer) not in kept)]:
         _to_float32(layer)
     if trains_narrow:
         for name, held in list(vars(model).items()):
             if isinstance(held, keras.optimizers.Optimizer) and held.built:  # for variables that are no more
                 setattr(model, name, type(held).from_config(held.get_config()))
+
+
+def _frozen_parts(model: Any) -> Iterator[Any]:
+    """Yields the layers of those in a graph, where Keras casts what passes between layers. Other code may not."""
+    if not hasattr(getattr(model, "_functional", model), "_nodes_by_depth"):
+        return
+    for layer in model.layers:
+        if layer.weights and not layer.trainable_weights:
+            yield from layers_of(layer)
+        else:
+            yield from _frozen_parts(layer)
 
 
 def _to_float32(layer: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from ...core.pieces import Piece
-from ...core.tensors import LARGEST, Adapter, Attributes, Kind, Start, Tensor, starts_of, whole
+from ...core.tensors import LARGEST, Adapter, Arrival, Attributes, Kind, Start, Tensor, starts_of, whole
 from . import changed_attributes, extra_state
 from .damping import Damping
-from .devices import fetch, send
+from .devices import Download, send
 from .touched_rows import GradientRows, rowwise_tables
 
 _EXTRA_STATE = "_extra_state"  # its key in a state dict
@@ -92,10 +93,12 @@ class TorchAdapter(Adapter):
         return GradientRows(self._slots[table.place].tensor, table.view, start)
 
     def store_pieces(self, pieces: Sequence[Piece]) -> None:
+        self.start_storing(pieces)(math.inf)
+
+    def start_storing(self, pieces: Sequence[Piece]) -> Arrival:
         parts = (self._slots[piece.place].part(piece) for piece in pieces)
         exact = [tensor if carry is None else carry + tensor for tensor, carry in parts]
-        for piece, values in zip(pieces, fetch(exact), strict=True):
-            torch.from_numpy(piece.view).copy_(values)
+        return Download(exact, [torch.from_numpy(piece.view) for piece in pieces]).arrive
 
     def _load(self, piece: Piece) -> None:
         tensor, carry = self._slots[piece.place].part(piece)
