@@ -1,10 +1,6 @@
 package easgd
 
-import (
-	"math"
-
-	"github.com/sparsewire/sparsewire/sparse"
-)
+import "github.com/sparsewire/sparsewire/sparse"
 
 // centerTables is a server's end of a shard's tables. Its slices are by block, and under that block's lock.
 type centerTables struct {
@@ -47,8 +43,8 @@ func decodeRows(v *sparse.Vector, body []byte, blockLen int) error {
 }
 
 func (t *centerTables) absorb(id int, body []byte, q *sparse.Vector, from Origin) {
-	if decay := sparse.Decay(body); decay > 0 { // it counts with its share of a mean, however late it comes
-		t.decays[id] += (1 - t.decays[id]) * float32(1-math.Pow(1-float64(decay), from.share()))
+	if decay := sparse.Decay(body); decay > 0 { // the workers' moves add up, so their decays must too
+		t.decays[id] += (1 - t.decays[id]) * decay
 	}
 	width, now := t.blocks[id].Width, uint16(t.Version())
 	eachRow(q, width, func(row int, move sparse.Vector) {

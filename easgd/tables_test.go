@@ -16,16 +16,16 @@ func tableBlocks(n int) []Block {
 }
 
 // Each worker moves rows of its own, and they push one after another, so that every push lags.
-func TestDecayCountsOnceAndCostsFewBytes(t *testing.T) {
+func TestDecayIsThatOfOneProcessThatTakesAllStepsAndCostsFewBytes(t *testing.T) {
 	const workers, rounds = 8, 40
 	for name, rule := range map[string]Rule{"follow": Follow, "whiten": Whiten} {
-		for _, decay := range []float32{0, 1e-4, 1e-2} {
+		for _, decay := range []float32{0, 1e-4, 2e-3} {
 			rng := rand.New(rand.NewPCG(1, 2))
 			want := normal(rng, 2*sparse.MaxBlockLen)
 			c := newCluster(t, rule, 0.3, tableBlocks(2), want, workers)
 			for round := range rounds {
-				addDecay(want, want, decay)
 				for rank, w := range c.workers {
+					addDecay(want, want, decay)
 					addDecay(w.x, w.x, decay)
 					at := 25 * (round*workers + rank) * tableWidth
 					for j, x := range normal(rng, tableWidth) {
@@ -68,7 +68,7 @@ func TestOnlyATableCanDecayAndOnlyByAShare(t *testing.T) {
 		}
 	}
 	c.center.Apply(must(c.center.Check(Update{sparse.AppendDecay(nil, 0, 0.75)})), Origin{Workers: 2})
-	if got := c.values(); !slices.Equal(got, []float32{1, 1, 1, 1, 2, 2, 2, 2}) {
+	if got := c.values(); !slices.Equal(got, []float32{0.5, 0.5, 0.5, 0.5, 2, 2, 2, 2}) {
 		t.Errorf("one of two workers lost three quarters, and the centre is %v", got)
 	}
 }

@@ -87,6 +87,8 @@ type Hello struct {
 	LayoutDigest string `json:"layout_digest"`
 	// Digest identifies the values that a new worker holds.
 	Digest string `json:"digest,omitempty"`
+	// Rows opens a stream for the job's keyed tables instead, and nothing but Job and Shard is read.
+	Rows bool `json:"rows,omitempty"`
 	// Resume is set by a worker that reconnects.
 	Resume *Resume `json:"resume,omitempty"`
 }

@@ -75,7 +75,7 @@ func NewPacer(s Settings, l Layout) *Pacer {
 	rate, _ := ParseRate(s.Bandwidth)
 	weights := s.Ruled(l).Weights()
 	// A longer period touches more rows of a table, so there it saves little and costs accuracy.
-	grows := s.ExchangeRule().Rounds && 2*weights > l.Weights()
+	grows := s.ExchangeRule().Rounds && 2*weights > l.Weights() && len(s.Keyed) == 0
 	return &Pacer{settings: s, pacing: s.Pacing(), usual: s.Pacing().Period, grows: grows, rate: rate, weights: float64(weights)}
 }
 
@@ -149,7 +149,7 @@ func (p *Pacer) endRound(steps float64) {
 // worker goes astray. The servers also scale the mean move up by the disagreement, which makes up for a lower rate.
 // Rows of tables get no such gain, so a job that has any keeps its rates.
 func (p *Pacer) Damping(disagreement float64) float64 {
-	if p.settings.Tables != "" {
+	if p.settings.Tables != "" || len(p.settings.Keyed) > 0 {
 		return 1
 	}
 	return math.Round(20*math.Pow(max(1, min(disagreement, p.eventual/undampedPeriod)), -2.0/3)) / 20

@@ -8,6 +8,7 @@ package sparkjob
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -68,7 +69,9 @@ type Settings struct {
 	// Tables lists the places in the layout, such as "0,3", of matrices in which a step moves few rows. Those are
 	// exchanged row by row, if the rule is [Settings.Rowwise].
 	Tables string `json:"tables,omitempty"`
-	// Shared lists, in the same way, the buffers that training may read. All workers take those of one.
+	// Keyed are the tables that are in no layout.
+	Keyed []KeyedTable `json:"keyed,omitempty"`
+	// Shared lists, as Tables does, the buffers that training may read. All workers take those of one.
 	Shared string `json:"shared,omitempty"`
 	// Lone puts [easgd.Lone] in the place of the rule, which then gives only the usual period and density. The
 	// creator of a job with one worker sets it.
@@ -117,7 +120,7 @@ func (s Settings) Validate() error {
 	case s.Patience != nil && *s.Patience < 1:
 		return fmt.Errorf("patience must be at least 1, got %d", *s.Patience)
 	}
-	if err := s.validateRule(); err != nil {
+	if err := cmp.Or(s.validateRule(), s.validateKeyed()); err != nil {
 		return err
 	}
 	for name, seconds := range map[string]float64{"timeout": s.Timeout, "lease": s.Lease, "checkpoint_seconds": s.CheckpointSeconds} {

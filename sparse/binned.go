@@ -57,7 +57,7 @@ func (e *Encoder) AppendBinned(dst []byte, id int, values []float32, threshold f
 		return dst, err
 	}
 	body := binary.AppendUvarint(append(e.body[:0], byte(binned)<<4|byte(everyIndex)), uint64(len(values)))
-	e.body = appendPacked(appendMarks(append(appendFloat(body, b.step), b.offset), marks), outer)
+	e.body = AppendPacked(appendMarks(append(appendFloat(body, b.step), b.offset), marks), outer)
 	return appendSized(binary.AppendUvarint(dst, uint64(id)), e.body), nil
 }
 

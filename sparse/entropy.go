@@ -1,6 +1,7 @@
 package sparse
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,8 +32,18 @@ type packer struct {
 
 var packers = sync.Pool{New: func() any { return new(packer) }}
 
-// appendPacked appends the packing, and then the packed data with its length.
-func appendPacked(dst, data []byte) []byte {
+// CutPacked reads what [AppendPacked] wrote, which must be at most limit bytes.
+func CutPacked(b []byte, limit int) (data, rest []byte, err error) {
+	u := packers.Get().(*packer)
+	defer packers.Put(u)
+	if data, rest, err = u.cut(b, limit); len(data) > limit {
+		return nil, nil, errTruncated
+	}
+	return bytes.Clone(data), rest, err
+}
+
+// AppendPacked appends the packing, and then the packed data with its length.
+func AppendPacked(dst, data []byte) []byte {
 	u := packers.Get().(*packer)
 	defer packers.Put(u)
 	switch packed, err := fse.Compress(data, &u.Scratch); {
@@ -45,10 +56,10 @@ func appendPacked(dst, data []byte) []byte {
 	}
 }
 
-// appendMarks is appendPacked for the marks of bins.
+// appendMarks is AppendPacked for the marks of bins.
 func appendMarks(dst, marks []byte) []byte {
 	if len(marks) > maxHalved {
-		return appendPacked(dst, marks)
+		return AppendPacked(dst, marks)
 	}
 	u := packers.Get().(*packer)
 	defer packers.Put(u)
@@ -59,7 +70,7 @@ func appendMarks(dst, marks []byte) []byte {
 	if packed, err := fse.Compress(u.halves, &u.Scratch); err == nil && len(packed) < len(marks) {
 		return appendSized(append(dst, halvesCoded), packed)
 	}
-	return appendPacked(dst, marks)
+	return AppendPacked(dst, marks)
 }
 
 // cut reads what either of those wrote, and stops soon after limit bytes. They are valid until the next call.

@@ -18,7 +18,7 @@ func (e *Encoder) appendRounded(dst []byte, values []float32) []byte {
 			e.packed[at], e.packed[at+1] = e.packed[at]|byte(rest<<4), byte(rest>>4)
 		}
 	}
-	return append(appendPacked(dst, e.codes), e.packed...)
+	return append(AppendPacked(dst, e.codes), e.packed...)
 }
 
 func decodeRounded(values []float32, data []byte) error {

@@ -61,6 +61,9 @@ func (l *link) do(ctx context.Context, e event) {
 			l.conn.close()
 			l.conn = open(ctx, w.ticket, a.Hello, easgd.MaxUpdateSize(l.machine.Shard().Blocks()), seconds(a.Patience))
 		case exchange.Transmit:
+			if !w.gate.pass(ctx, l.shard) {
+				return
+			}
 			l.conn.send(a.Header, a.Update)
 		case exchange.Wake:
 			l.alarm.Reset(seconds(a.At - w.now()))

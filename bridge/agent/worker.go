@@ -48,10 +48,12 @@ type Options struct {
 // After an error the worker is of no further use, and a new one may take its rank.
 type Worker struct {
 	ticket     Ticket
+	id         sparkjob.Identity
 	layout     sparkjob.Layout
 	quorumWait time.Duration
 	started    time.Time
 	links      []*link
+	gate       rowGate
 	orders     chan Order // has room for one that came unasked, and the answer that crossed it
 	ended      chan struct{}
 	cancel     context.CancelCauseFunc
@@ -84,8 +86,11 @@ func Prepare(ctx context.Context, ticket Ticket, layout sparkjob.Layout, staging
 	machine, links := exchange.NewWorker(ticket.Settings, layout, id, ticket.Job, staging, options.WorkerOptions)
 	running, cancel := context.WithCancelCause(ctx)
 	w := &Worker{
-		ticket: ticket, layout: layout, quorumWait: max(0, seconds(options.QuorumWait)), started: time.Now(),
+		ticket: ticket, id: id, layout: layout, quorumWait: max(0, seconds(options.QuorumWait)), started: time.Now(),
 		machine: machine, cancel: cancel, orders: make(chan Order, 2), ended: make(chan struct{}),
+	}
+	for range links {
+		w.gate.opened = append(w.gate.opened, make(chan struct{}, 1))
 	}
 	var group sync.WaitGroup
 	for shard, machine := range links {

@@ -60,6 +60,9 @@ func (s *service) Put(call arrowio.Call, readCommand func() ([]byte, error), in 
 	}
 	j := s.newJob(spec.Description, hashToken(spec.Token))
 	center, err := exchange.NewCenter(exchange.State{Description: spec.Description, Progress: spec.Progress}, values, j.options())
+	if err == nil {
+		err = j.openRows(s)
+	}
 	if err != nil {
 		return wireError(err)
 	}
@@ -146,6 +149,9 @@ func (s *service) Exchange(call arrowio.Call, command []byte, stream *arrowio.St
 	j, err := s.find(call, hello.Job)
 	if err != nil {
 		return err
+	}
+	if hello.Rows {
+		return j.serveRows(call, hello, stream)
 	}
 	call.ChargeTo(&j.meter)
 	return j.serve(call, hello, stream)

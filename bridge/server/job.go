@@ -11,6 +11,7 @@ import (
 	"github.com/sparsewire/sparsewire/arrowio"
 	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/internal/exchange"
+	"github.com/sparsewire/sparsewire/internal/keyed"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -23,6 +24,9 @@ type job struct {
 	log         *slog.Logger
 	intake      chan struct{}
 	budget      exchange.Budget
+
+	rows     *keyed.Store // nil without keyed tables
+	rowBytes atomic.Int64
 
 	meter     arrowio.Meter
 	counts    trafficCounts
@@ -73,6 +77,7 @@ func (j *job) halt() {
 	j.alarm.Stop()
 	j.mu.Unlock()
 	j.running.Wait()
+	j.closeRows()
 }
 
 // now is the job's clock, in seconds.
@@ -140,7 +145,9 @@ func (j *job) work(w exchange.Work) {
 		}
 	}()
 	defer arrowio.Recover(j.log, &err)
-	w.Run()
+	if w.Run(); w.Task == exchange.CopyBest && j.rows != nil {
+		err = j.rows.KeepBest(w.Epoch)
+	}
 	j.do(func(now float64) []exchange.Action { return j.center.Finish(now, w) })
 }
 
@@ -158,6 +165,9 @@ func ask[T any](j *job, question func(*exchange.Center) (T, error)) (T, error) {
 
 func (j *job) status(detail bool) sparkjob.Status {
 	status, _ := ask(j, func(c *exchange.Center) (sparkjob.Status, error) { return c.Status(j.now(), detail), nil })
+	if j.rows != nil {
+		status.DenseBytes += j.Settings.DenseBytes(j.rows.Values(), max(0, status.Steps-status.Inherited))
+	}
 	if status.Traffic, status.Hosts = j.traffic(), []string{arrowio.Hostname()}; detail {
 		status.Tensors = j.counts.byTensor(j.Layout, j.center.Shard)
 	}

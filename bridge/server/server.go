@@ -42,6 +42,8 @@ type Config struct {
 	Scratch bool
 	// Memory bounds the bytes that jobs may claim; see [Claim]. 0 is no bound.
 	Memory int64
+	// RowMemory bounds the bytes of each job's keyed tables, beside Memory. 0 is no bound.
+	RowMemory int64
 	// Expiry is how long a job is kept while nobody calls about it. 0 is for ever.
 	Expiry time.Duration
 	// Metrics, if set, is given a collector of the jobs' figures.

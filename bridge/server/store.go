@@ -100,6 +100,9 @@ func (s *service) restoreJob(name string) error {
 	}
 	// Publications are rarer than microseconds, so the clock is ahead of every old version.
 	center, err := exchange.Restore(stored, uint64(time.Now().UnixMicro()), j.options())
+	if err == nil {
+		err = j.openRows(s)
+	}
 	if err != nil {
 		s.release(name)
 		return err

@@ -64,7 +64,7 @@ func newBench() *cobra.Command {
 		},
 	}
 	f := cmd.Flags()
-	f.StringVar(&c.Workload, "workload", bench.GoWorkload, "mlp (in Go), or in PyTorch cnn, cnn-augmented, resnet, lstm, transformer, transformer-5m, clicks, Caffe's SOLVER.prototxt or MODULE:FUNCTION")
+	f.StringVar(&c.Workload, "workload", bench.GoWorkload, "mlp (in Go), or in PyTorch cnn, cnn-augmented, resnet, lstm, transformer, transformer-5m, clicks, clicks-raw, Caffe's SOLVER.prototxt or MODULE:FUNCTION")
 	f.StringVar(&c.Data, "data", "", "`PATH` of a CSV, Parquet or IDX file or a folder that Spark wrote (mlp), of Fashion-MNIST's folder (cnn, resnet) or of a text (lstm, transformer)")
 	f.StringVar(&c.Label, "label", "", "the label's `COLUMN` in --data (default \"label\", or else the last)")
 	f.StringArrayVar(&c.Methods, "method", nil, "a `METHOD` to run; repeat it for more (default a few for mlp, and the peers too for PyTorch)")

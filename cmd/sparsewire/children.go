@@ -50,7 +50,7 @@ func newPrivateServer() *cobra.Command {
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			collectPromptly(cmd.Context())
-			return private.Serve(cmd.Context(), os.Stdin, os.Stdout)
+			return private.Serve(cmd.Context(), os.Stdin, os.Stdout, int64(availableMemory()/4*3))
 		},
 	}
 }

@@ -29,18 +29,18 @@ func newExport() *cobra.Command {
 			say := func(format string, values ...any) {
 				fmt.Fprintf(cmd.ErrOrStderr(), "sparsewire: "+format+"\n", values...)
 			}
-			var layout sparkjob.Layout
+			var job sparkjob.Description
 			var model checkpoint.Model
 			if len(servers) > 0 {
-				layout, model, err = readServers(cmd.Context(), servers, args[0])
+				job, model, err = readServers(cmd.Context(), servers, args[0])
 			} else {
-				layout, model, err = readFolder(args[0], say)
+				job, model, err = readFolder(args[0], say)
 			}
 			if err != nil {
 				return err
 			}
-			gaps, err := checkpoint.Export(args[1], layout, model)
-			if err == nil {
+			gaps, err := checkpoint.Export(args[1], job.Layout, model)
+			if gaps.Lost = append(gaps.Lost, job.Settings.KeyedNames()...); err == nil {
 				sayGaps(gaps, say)
 			}
 			return err
@@ -62,32 +62,32 @@ func sayGaps(gaps checkpoint.Gaps, say func(string, ...any)) {
 	list("written as metadata, so init_from sets them and load_state_dict does not", gaps.Extra)
 }
 
-func readServers(ctx context.Context, servers []string, name string) (_ sparkjob.Layout, model checkpoint.Model, _ error) {
+func readServers(ctx context.Context, servers []string, name string) (none sparkjob.Description, model checkpoint.Model, _ error) {
 	cluster, err := agent.Standing(servers)
 	if err != nil {
-		return nil, model, err
+		return none, model, err
 	}
 	job, err := agent.Open(ctx, cluster, name)
 	if err != nil {
-		return nil, model, err
+		return none, model, err
 	}
 	defer job.Disconnect()
 	model.Values = make([]float32, job.Layout().Len())
 	if err = job.Pull(ctx, job.Layout(), model.Values, false); err == nil {
 		model.ExtraState, err = job.Ticket().Notes(ctx, 0)
 	}
-	return job.Layout(), model, err
+	return sparkjob.Description{Settings: job.Ticket().Settings, Layout: job.Layout()}, model, err
 }
 
-func readFolder(source string, say func(string, ...any)) (_ sparkjob.Layout, model checkpoint.Model, _ error) {
+func readFolder(source string, say func(string, ...any)) (none sparkjob.Description, model checkpoint.Model, _ error) {
 	c, err := readCheckpoint(source, say)
 	if err != nil {
-		return nil, model, err
+		return none, model, err
 	}
 	if c.Settings.Shards > 1 {
-		return nil, model, fmt.Errorf("%s holds one of the %d shards of job %s: export it from its servers, with --servers", source, c.Settings.Shards, c.Job)
+		return none, model, fmt.Errorf("%s holds one of the %d shards of job %s: export it from its servers, with --servers", source, c.Settings.Shards, c.Job)
 	}
-	return c.Layout, checkpoint.Model{Values: c.Values, ExtraState: c.ExtraState}, nil
+	return c.Description, checkpoint.Model{Values: c.Values, ExtraState: c.ExtraState}, nil
 }
 
 // readCheckpoint takes from a folder what its latest fit returned.

@@ -9,6 +9,8 @@
 // The centre at a job's best epoch is in best-N.safetensors, in the same format. A server
 // also keeps journal.json: a state without values, and newer than the checkpoints'. A [Writer] writes all three.
 //
+// The rows of keyed tables are in files of their own; see [Part].
+//
 // A file appears under its name only when it is whole, and the last sound one before it is kept. Only a
 // failed check of its contents makes a file damaged. One that cannot be read is never passed over.
 // One process at a time may save to a folder; see [Folder]. A folder may hold further runs; see [Claim].
@@ -48,6 +50,8 @@ type State struct {
 	// Sound is the number of the last checkpoint from before the loss began to rise. It is
 	// not removed, in case that rise turns out to be divergence.
 	Sound int `json:"sound,omitempty"`
+	// Parts hold the keyed tables. Of two rows with one key, the later counts.
+	Parts []Part `json:"parts,omitempty"`
 	// The rest is set only by a server, for its own restart.
 	TokenHash []byte           `json:"token_hash,omitempty"`
 	Traffic   sparkjob.Traffic `json:"traffic,omitzero"`
@@ -77,6 +81,7 @@ type Model struct {
 	Values []float32
 	// ExtraState holds what is not in the values.
 	ExtraState []sparkjob.Note
+	Parts      []Part
 }
 
 func locate(folder Folder, name string) string {

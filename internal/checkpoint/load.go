@@ -96,7 +96,7 @@ func (s *State) LoadBest(folder Folder, room Room, warn func(error)) (Model, err
 				warn(fmt.Errorf("%w; falling back to epoch %d, which was the best before it", lost, epoch))
 			}
 			s.Best, s.Progress.Totals.BestEpoch = number, epoch
-			return Model{c.Values, c.ExtraState}, nil
+			return Model{c.Values, c.ExtraState, c.Parts}, nil
 		case number == s.Best && err != nil:
 			lost = err
 		}

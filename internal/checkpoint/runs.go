@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -130,6 +131,9 @@ func (p *Place) inherit(tree Tree, name string, run Run, room Room, warn func(er
 	}
 	best, err := c.LoadBest(folder, room, warn)
 	if err != nil {
+		return err
+	}
+	if err := p.copyParts(folder, slices.Concat(c.Parts, best.Parts)); err != nil {
 		return err
 	}
 	c.Run, c.Length, p.Start = run.ID, run.Length, c

@@ -43,7 +43,7 @@ func (w *Writer) Write(state State, values iter.Seq[[]float32], best Model) (str
 	if best.Values != nil {
 		state.Best = number
 		then := state
-		then.ExtraState = best.ExtraState
+		then.ExtraState, then.Parts = best.ExtraState, best.Parts
 		if file, err := w.add(name(bestPattern, number), then, InOnePart(best.Values)); err != nil || values == nil {
 			return file, err
 		}
@@ -56,6 +56,9 @@ func (w *Writer) Write(state State, values iter.Seq[[]float32], best Model) (str
 	named, err := w.removeOld(namePattern, number, state.Sound)
 	if best.Values != nil && err == nil {
 		_, err = w.removeOld(bestPattern, number, named...)
+	}
+	if len(state.Parts) > 0 && err == nil {
+		err = w.removeParts()
 	}
 	return file, err
 }

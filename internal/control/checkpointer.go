@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,7 @@ type checkpointer struct {
 	mu sync.Mutex
 	// Its Folder is nil for no checkpoints.
 	checkpoint.Place
+	chains []chain // by shard
 }
 
 func warnOfDamage(err error) { slog.Warn("damaged checkpoint", "error", err) }
@@ -61,7 +63,7 @@ func (k *checkpointer) open(values []float32, room checkpoint.Room) (restored bo
 	if err := k.claim(dir, room); err != nil || k.Start == nil {
 		return false, err
 	}
-	if err := k.Start.Layout.Match(k.order.Layout); err != nil {
+	if err := cmp.Or(k.Start.Layout.Match(k.order.Layout), matchKeyed(k.Start.Settings.Keyed, k.order.Job.Keyed)); err != nil {
 		return false, fmt.Errorf("%s belongs to a job with another model: %w", dir, err)
 	}
 	if len(k.Start.Values) != len(values) {
@@ -155,10 +157,17 @@ func (k *checkpointer) write(ctx context.Context, state checkpoint.State, return
 	if state.ExtraState, err = k.job.Ticket().Notes(ctx, 0); err != nil {
 		return err
 	}
+	chains, err := k.writeParts(ctx, k.chains, 0)
+	if err != nil {
+		return err
+	}
 	if _, err := k.sound(ctx); err != nil { // the values may have blown up meanwhile
 		return err
 	}
-	_, err = k.Write(state, checkpoint.InOnePart(values), best)
+	state.Parts = partsOf(chains)
+	if _, err = k.Write(state, checkpoint.InOnePart(values), best); err == nil {
+		k.chains = chains
+	}
 	return err
 }
 
@@ -179,11 +188,11 @@ func (k *checkpointer) describe(progress sparkjob.Record) checkpoint.State {
 func (k *checkpointer) salvage(ctx context.Context, dir string, room checkpoint.Room) (string, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if progress, err := k.job.Progress(ctx); err == nil && !progress.Totals.BestRising {
+	if progress, err := k.job.Progress(ctx); err == nil && !progress.Totals.BestRising && k.hasBest(progress) {
+		if err := k.claimLate(dir); err != nil || k.Folder == nil {
+			return "", err
+		}
 		if best := k.pullBest(ctx, &progress, room); best.Values != nil {
-			if err := k.claimLate(dir); err != nil || k.Folder == nil {
-				return "", err
-			}
 			return k.Write(k.describe(progress), nil, best)
 		}
 	}
@@ -199,6 +208,10 @@ func (k *checkpointer) sound(ctx context.Context) (sparkjob.Record, error) {
 	return progress, err
 }
 
+func (k *checkpointer) hasBest(progress sparkjob.Record) bool {
+	return k.job.Ticket().Settings.Patience != nil && progress.Totals.BestEpoch != 0
+}
+
 // keptEpoch returns the epoch whose values the folder holds as the best, or 0.
 func (k *checkpointer) keptEpoch() int {
 	if k.Last.Progress.BestKept {
@@ -211,13 +224,18 @@ func (k *checkpointer) keptEpoch() int {
 // progress name the best that the folder will then hold.
 func (k *checkpointer) pullBest(ctx context.Context, progress *sparkjob.Record, room checkpoint.Room) (best checkpoint.Model) {
 	epoch := progress.Totals.BestEpoch
-	if k.job.Ticket().Settings.Patience != nil && epoch != 0 && epoch != k.keptEpoch() {
+	if k.hasBest(*progress) && epoch != k.keptEpoch() {
 		var err error
 		if best.Values, err = room(k.order.Layout.Len()); err == nil {
 			err = k.job.PullBest(ctx, best.Values, epoch)
 		}
 		if err == nil {
 			best.ExtraState, err = k.job.Ticket().BestExtraState(ctx, epoch)
+		}
+		if err == nil {
+			var chains []chain
+			chains, err = k.writeParts(ctx, nil, epoch)
+			best.Parts = partsOf(chains)
 		}
 		if err != nil { // a better one has just come, and the next checkpoint will have it
 			best, epoch = checkpoint.Model{}, k.keptEpoch()

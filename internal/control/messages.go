@@ -62,9 +62,10 @@ type JobRequest struct {
 	CheckpointDir string          `json:"checkpoint_dir"`
 	Hadoop        storage.Hadoop  `json:"hadoop"`
 	Names         []string        `json:"names"`
-	// Tables and Shared are those of [sparkjob.Settings], which no user sets.
-	Tables string `json:"tables"`
-	Shared string `json:"shared"`
+	// These are those of [sparkjob.Settings], which no user sets.
+	Keyed  []sparkjob.KeyedTable `json:"keyed"`
+	Tables string                `json:"tables"`
+	Shared string                `json:"shared"`
 }
 
 // Check refuses bad settings.
@@ -97,6 +98,8 @@ type Create struct {
 	Job    JobRequest      `json:"job"`
 	Layout sparkjob.Layout `json:"layout"`
 	Run    Identity        `json:"run"`
+	// Tables has a file of rows for each keyed table, or "" for one that starts empty.
+	Tables []string `json:"tables"`
 }
 
 // Identity says what a fit trains, so that it goes on from no other run's checkpoint. It is zero for a job that
@@ -154,6 +157,8 @@ type Stop struct{}
 type Pull struct {
 	Layout sparkjob.Layout `json:"layout"`
 	Best   bool            `json:"best"`
+	// Tables names a file to write for each keyed table.
+	Tables []string `json:"tables"`
 }
 
 // Abort fails a job.

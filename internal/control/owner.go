@@ -47,7 +47,7 @@ func settingsOf(c JobRequest) (sparkjob.Settings, error) {
 	if err != nil {
 		return settings, settingError{err}
 	}
-	settings.Tables, settings.Shared = c.Tables, c.Shared
+	settings.Tables, settings.Shared, settings.Keyed = c.Tables, c.Shared, c.Keyed
 	return settings, nil
 }
 
@@ -84,6 +84,13 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 		return nil, err
 	}
 	if o.job, err = agent.Resume(ctx, cluster, settings, c.Layout, values, start.Progress); err != nil {
+		return nil, err
+	}
+	rows := agent.TableFiles(c.Tables)
+	if restored {
+		rows = o.checkpointer.rowsOf(start.Parts)
+	}
+	if err := o.job.LoadRows(ctx, rows); err != nil {
 		return nil, err
 	}
 	for _, note := range start.ExtraState {
@@ -152,8 +159,15 @@ func (o *owner) status(ctx context.Context, detail bool) (any, error) {
 func (o *owner) pull(ctx context.Context, c Pull, values []float32) ([]sparkjob.Note, error) {
 	switch err := o.job.Pull(ctx, c.Layout, values, c.Best); {
 	case err == nil && c.Best:
+		status, err := o.job.Status(ctx, false)
+		if err = cmp.Or(err, o.job.WriteTables(c.Tables, o.job.Rows(ctx, status.BestEpoch))); err != nil {
+			return nil, err
+		}
 		return o.job.Ticket().BestExtraState(ctx, 0)
 	case err == nil:
+		if err := o.job.WriteTables(c.Tables, o.job.Rows(ctx, 0)); err != nil {
+			return nil, err
+		}
 		return o.job.Ticket().Notes(ctx, 0)
 	case c.Best && arrowio.Is(err, arrowio.NotFound):
 		status, _ := o.job.Status(ctx, false)
@@ -164,7 +178,7 @@ func (o *owner) pull(ctx context.Context, c Pull, values []float32) ([]sparkjob.
 			return values, nil
 		})
 		if best.Values != nil {
-			return best.ExtraState, nil
+			return best.ExtraState, o.job.WriteTables(c.Tables, o.checkpointer.rowsOf(best.Parts))
 		}
 		return nil, cmp.Or(readErr, err)
 	default:

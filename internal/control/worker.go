@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -24,7 +25,9 @@ func (p *process) prepare(ctx context.Context, c Prepare) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.rank, p.prepared = c.Rank, w
+	if p.rank, p.prepared = c.Rank, w; c.Rows != 0 {
+		go serveRows(ctx, os.NewFile(uintptr(c.Rows), "rows"), w, c.Ticket.Settings.Keyed, c.Rank)
+	}
 	return Prepared{c.Ticket.Settings.TablePlaces(c.Layout), append([]sparkjob.Fragment{}, w.Fragments()...)}, nil
 }
 
@@ -55,6 +58,7 @@ func (p *process) tell(command any) bool {
 	case Copied:
 		c.Copied.Rows = make([]int64, len(c.Rows)/8)
 		_, _ = binary.Decode(c.Rows, binary.LittleEndian, c.Copied.Rows) // it has the length
+		w.AfterRows(c.AfterRows)
 		w.Copied(c.Copied)
 	default:
 		return false
@@ -71,11 +75,15 @@ func encodeOrder(order agent.Order) Order {
 func (p *process) failure() error {
 	p.ended = nil
 	for {
-		switch _, err := p.worker.Load().Next(); {
-		case errors.Is(err, sparse.ErrNotFinite):
-			return fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", p.rank, err)
-		case err != nil:
-			return err
+		if _, err := p.worker.Load().Next(); err != nil {
+			return explainDivergence(p.rank, err)
 		}
 	}
+}
+
+func explainDivergence(rank int, err error) error {
+	if errors.Is(err, sparse.ErrNotFinite) {
+		return fmt.Errorf("worker %d has diverged, so lower the learning rate or check the data: %w", rank, err)
+	}
+	return err
 }

@@ -22,6 +22,8 @@ type Prepare struct {
 	Ticket agent.Ticket    `json:"ticket"`
 	Layout sparkjob.Layout `json:"layout"`
 	agent.Options
+	// Rows is the inherited descriptor of the socket for keyed tables, or 0; see serveRows.
+	Rows int `json:"rows"`
 }
 
 // Prepared says how the worker's weights travel.
@@ -61,6 +63,8 @@ type Order struct {
 type Copied struct {
 	agent.Copied
 	Rows []byte `json:"rows"`
+	// AfterRows is for [agent.Worker.AfterRows].
+	AfterRows int64 `json:"after_rows"`
 }
 
 // Passed is [agent.Worker.Passed].

@@ -155,12 +155,19 @@ func (c *Center) abort(reason string) {
 	c.storage.changed = true
 	for _, r := range c.ranks {
 		for _, s := range append(r.waiting, r.holder) {
-			c.close(s, c.ended())
+			c.close(s, c.Ended())
 		}
 	}
 }
 
-func (c *Center) ended() error {
+// Done returns the share of the run that is over, or 0 if its length is unknown.
+func (c *Center) Done() float64 { return c.progress.Course().Done }
+
+// Ended returns why the job has been aborted, or nil.
+func (c *Center) Ended() error {
+	if c.failure == "" {
+		return nil
+	}
 	cause, _, _ := strings.Cut(c.failure, "\n")
 	return errorf(Aborted, "job %q has ended: %.500s", c.Job, cause)
 }

@@ -55,8 +55,10 @@ type (
 		Steps  int64
 		Origin easgd.Origin
 		Repeat bool
-		Run    func()
-		done   func()
+		// Epoch is the one that a CopyBest is of.
+		Epoch int
+		Run   func()
+		done  func()
 	}
 	// Store writes a checkpoint if Values is set, and otherwise only the State, as the
 	// journal. One of each may be under way. Answer with [Center.Stored].

@@ -63,8 +63,8 @@ func (c *Center) Join(now float64, conn Conn, hello sparkjob.Hello) []Action {
 
 // admit makes s the session of its rank, and ends the one before it.
 func (c *Center) admit(s *session) {
-	if c.failure != "" {
-		c.close(s, c.ended())
+	if err := c.Ended(); err != nil {
+		c.close(s, err)
 		return
 	}
 	member, err := c.members.Join(s.hello.Identity, s.hello.Resume, c.now)

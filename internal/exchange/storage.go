@@ -53,7 +53,7 @@ func (c *Center) keepBest(then func()) {
 	var values []float32
 	epoch, notes := c.progress.Totals().BestEpoch, c.notes.Model()
 	c.best.copying++
-	c.do(Work{Task: CopyBest,
+	c.do(Work{Task: CopyBest, Epoch: epoch,
 		Run: func() {
 			values = make([]float32, 0, c.Shard.Len())
 			for id := range c.Shard {

@@ -50,6 +50,7 @@ type order struct {
 	Address
 	Token, Certificate, Key string
 	StateDir                string
+	Together                int // servers on this host
 }
 
 // answer comes back on its standard output.
@@ -89,7 +90,9 @@ func Launch(n int, address Address) (*Servers, error) {
 		return nil, err
 	}
 	for range n {
-		pid, port, err := keep(s.life, s.order(address), &s.watchers)
+		o := s.order(address)
+		o.Together = n
+		pid, port, err := keep(s.life, o, &s.watchers)
 		if err != nil {
 			s.Stop()
 			return nil, err

@@ -16,7 +16,8 @@ import (
 )
 
 // Serve is the life of a private server's process, which must exit when it returns.
-func Serve(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
+// It shares so many bytes, for the rows of keyed tables, with the servers that were launched with it.
+func Serve(ctx context.Context, stdin io.Reader, stdout io.Writer, rowMemory int64) error {
 	var o order
 	if err := json.NewDecoder(stdin).Decode(&o); err != nil {
 		return err
@@ -37,7 +38,9 @@ func Serve(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	served, orphaned := make(chan error, 1), make(chan struct{})
 	go func() {
-		served <- server.Serve(ctx, listener, server.Config{Token: o.Token, TLS: config, StateDir: o.StateDir, Scratch: true, Log: log})
+		served <- server.Serve(ctx, listener, server.Config{
+			Token: o.Token, TLS: config, StateDir: o.StateDir, Scratch: true, RowMemory: rowMemory / int64(max(1, o.Together)), Log: log,
+		})
 	}()
 	go func() {
 		_, _ = io.Copy(io.Discard, stdin)

@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from . import caffe
     from .frameworks.keras.callback import KerasCallback
     from .frameworks.pytorch.collate import Batch
+    from .frameworks.pytorch.embeddings import Embedding, EmbeddingBag
     from .spark.fit.callbacks import Callback
     from .spark.stages.caffe import CaffeEstimator, CaffeModel
     from .spark.stages.keras import KerasEstimator, KerasModel
     from .spark.stages.mlflow import MLflowCallback
     from .spark.stages.pipelines import load_pipeline
     from .spark.stages.pytorch import TorchEstimator, TorchModel
+    from .spark.stages.top_k import top_k
 
 __all__ = [
     "Batch",
@@ -33,6 +35,8 @@ __all__ = [
     "CaffeModel",
     "Callback",
     "DataError",
+    "Embedding",
+    "EmbeddingBag",
     "Job",
     "KerasCallback",
     "KerasEstimator",
@@ -48,6 +52,7 @@ __all__ = [
     "WorkerError",
     "caffe",
     "load_pipeline",
+    "top_k",
 ]
 
 #: The module of each name that needs more than NumPy, and the extras that install what it needs.
@@ -56,6 +61,9 @@ _LAZY = {
     "load_pipeline": (".spark.stages.pipelines", "spark"),
     "MLflowCallback": (".spark.stages.mlflow", "spark,mlflow"),
     "Batch": (".frameworks.pytorch.collate", "spark,torch"),
+    "Embedding": (".frameworks.pytorch.embeddings", "torch"),
+    "EmbeddingBag": (".frameworks.pytorch.embeddings", "torch"),
+    "top_k": (".spark.stages.top_k", "spark"),
     "TorchEstimator": (".spark.stages.pytorch", "spark,torch"),
     "TorchModel": (".spark.stages.pytorch", "spark,torch"),
     "KerasCallback": (".frameworks.keras.callback", "keras"),

@@ -80,7 +80,7 @@ def test_an_exchange_leaves_the_other_rows_of_the_shared_vector_alone():
 
 
 @pytest.mark.parametrize("rule", ["whiten", "follow"])
-@pytest.mark.parametrize(("kind", "decay"), [(nn.Embedding, 0), (dense, 0), (dense, 0.001)])
+@pytest.mark.parametrize(("kind", "decay"), [(nn.Embedding, 0), (dense, 0), (dense, 0.00025)])
 def test_a_rare_row_is_not_diluted_and_a_frequent_one_does_not_overshoot(rule, kind, decay):
     def work(rank):
         with sw.Worker(job.ticket, net := nets[rank], rank, wait_for=4) as worker:
@@ -91,10 +91,10 @@ def test_a_rare_row_is_not_diluted_and_a_frequent_one_does_not_overshoot(rule, k
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(work, range(4)))
         job.pull(got)
-    kept = (1 - decay) ** (200 - torch.arange(800)[:, None] % 200)  # after its one step
-    rare = 0.9 * start[1:801] * (1 - decay) ** 200 + 0.3 * kept
+    kept = (1 - decay) ** (800 - 4 * (torch.arange(800)[:, None] % 200))  # after its one step
+    rare = 0.9 * start[1:801] * (1 - decay) ** 800 + 0.3 * kept
     torch.testing.assert_close(got.table.weight[1:801], rare, atol=0.1 if decay else 0.05, rtol=0)
-    torch.testing.assert_close(got.table.weight[801:], start[801:] * (1 - decay) ** 200, atol=0, rtol=0.02)
+    torch.testing.assert_close(got.table.weight[801:], start[801:] * (1 - decay) ** 800, atol=0, rtol=0.02)
     torch.testing.assert_close(
         got.table.weight[0], torch.full([6], 3.0 - 30 * decay), atol=0.2 if decay else 0.1, rtol=0
     )

@@ -25,8 +25,9 @@ var mayImport = map[string][]string{
 	"sparkjob/placement": {"sparkjob"},
 	"arrowio":            {"sparse"},
 	"bridge":             nil,
-	"bridge/server":      append(core, "internal/checkpoint", "internal/exchange"),
-	"bridge/agent":       append(core, "internal/exchange"),
+	"bridge/server":      append(core, "internal/checkpoint", "internal/exchange", "internal/keyed"),
+	"bridge/agent":       append(core, "internal/exchange", "internal/keyed"),
+	"internal/keyed":     {"sparse", "sparkjob"},
 	"internal/exchange":  {"easgd", "sparkjob", "sparkjob/balance"},
 }
 

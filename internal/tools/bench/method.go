@@ -43,7 +43,7 @@ var (
 const clicksWorkload = "clicks"
 
 // peers run on PyTorch's gloo, without servers.
-var peers = []string{ddp, "ddp-fp16", "powersgd", diloco, sparseDiloco, "ddp-muon"}
+var peers = []string{ddp, "ddp-fp16", "powersgd", diloco, sparseDiloco, "ddp-muon", "torchrec"}
 
 // method is one way to train, written as NAME or NAME:setting=value,...
 type method struct {
@@ -69,6 +69,9 @@ func defaultMethods(c Config) []string {
 	}
 	if !c.torch() { // few, so that a first look is quick
 		return []string{"whiten", "follow", "easgd", "averaging:period=128", solo}
+	}
+	if c.Workload == clicksWorkload+"-raw" { // no peer takes a table without a size
+		return []string{"whiten", solo}
 	}
 	if c.Workload == clicksWorkload && c.Kill == 0 { // the other peers cannot take sparse gradients, or send the whole table
 		return []string{"whiten", "follow", ddp, solo}

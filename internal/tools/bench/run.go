@@ -21,6 +21,7 @@ type runner struct {
 	batch          int // the workload's
 	layout         sparkjob.Layout
 	tables, shared string
+	keyed          []sparkjob.KeyedTable
 	values         []float32
 	job            *agent.Job // nil for a method without servers
 	start          time.Time
@@ -76,7 +77,7 @@ func (r *runner) prepare(ctx context.Context, m method) error {
 	err := r.pool.each(r.workers, func(rank int, worker *process) error {
 		answer, err := worker.ask(order, nil)
 		if rank == 0 {
-			r.layout, r.tables, r.shared, r.batch = answer.Layout, answer.Tables, answer.Shared, answer.BatchSize
+			r.layout, r.tables, r.shared, r.keyed, r.batch = answer.Layout, answer.Tables, answer.Shared, answer.Keyed, answer.BatchSize
 		}
 		return err
 	})
@@ -88,7 +89,7 @@ func (r *runner) prepare(ctx context.Context, m method) error {
 		return err
 	}
 	settings := *m.settings
-	settings.BatchSize, settings.Tables, settings.Shared = r.batch, r.tables, r.shared
+	settings.BatchSize, settings.Tables, settings.Shared, settings.Keyed = r.batch, r.tables, r.shared, r.keyed
 	r.job, err = agent.Create(ctx, r.cluster, settings, r.layout, r.values)
 	return err
 }
@@ -165,6 +166,9 @@ func (r *runner) mark(ctx context.Context, mark int, peerBytes int64) error {
 		return nil
 	}
 	if err := r.job.Pull(ctx, r.layout, r.values, false); err != nil {
+		return err
+	}
+	if err := r.job.WriteTables(trainer.TablePaths(r.dir, mark, len(r.keyed)), r.job.Rows(ctx, 0)); err != nil {
 		return err
 	}
 	// Read after the pull, so that the model is never credited with less than it cost.

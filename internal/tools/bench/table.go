@@ -127,7 +127,7 @@ func (r *Result) Table() [][]string {
 			set("vs "+name, true, "%.1fx", reduction)
 		}
 		set("seconds", !row.Diverged, "%.1f", row.Seconds)
-		set("samples/s", !row.Diverged && (len(r.Config.Speeds) > 0 || r.Config.Workload == clicksWorkload), "%.0f", row.Throughput)
+		set("samples/s", !row.Diverged && (len(r.Config.Speeds) > 0 || strings.HasPrefix(r.Config.Workload, clicksWorkload)), "%.0f", row.Throughput)
 		set("own speeds", !row.Diverged && len(r.Config.Speeds) > 0, "%.0f", row.OwnSpeeds)
 		set("stall", row.Stall > 0, "%.1f%%", 100*row.Stall)
 		if row.Reached != nil {

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 from torch import Tensor, nn
 
+from ..frameworks.pytorch.embeddings import Embedding
 from .workload import Workload
 
 _USERS, _ITEMS, _WIDTH = 50_000, 10_000, 16
@@ -14,10 +17,11 @@ _RARE = 20
 
 
 class Clicks(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, *, raw: bool = False) -> None:
         super().__init__()
-        self.table = nn.Embedding(_USERS + _ITEMS, _WIDTH, sparse=True)
-        nn.init.normal_(self.table.weight, std=0.05)
+        self.table: nn.Module = Embedding(_WIDTH) if raw else nn.Embedding(_USERS + _ITEMS, _WIDTH, sparse=True)
+        if isinstance(self.table, nn.Embedding):
+            nn.init.normal_(self.table.weight, std=0.05)
         self.head = nn.Sequential(nn.Linear(3 * _WIDTH, 96), nn.ReLU(), nn.Linear(96, 1))
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -26,7 +30,7 @@ class Clicks(nn.Module):
         return logits[:, 0]
 
 
-def load() -> Workload:
+def load(*, raw: bool = False) -> Workload:
     """Each id has a bias and four tastes. The chance of a click grows with both biases, and as the tastes agree."""
     torch.sparse.check_sparse_tensor_invariants.disable()  # as by default, but without a warning from each worker
     rng = torch.Generator().manual_seed(1)
@@ -39,13 +43,14 @@ def load() -> Workload:
     clicked = torch.bernoulli((traits[..., 0].sum(1) + 0.7 * traits[..., 1:].prod(1).sum(1)).sigmoid(), generator=rng)
     rare = torch.bincount(user[:_TRAIN], minlength=_USERS)[user[_TRAIN:]] < _RARE
     return Workload(
-        Clicks,
+        functools.partial(Clicks, raw=raw),
         nn.functional.binary_cross_entropy_with_logits,
         lambda module: torch.optim.Adagrad(module.parameters(), 0.03),
         (ids[:_TRAIN], clicked[:_TRAIN]),
         (ids[_TRAIN:], clicked[_TRAIN:]),
         batch_size=256,
         ranked={"frequent": ~rare, "rare": rare},
+        ids=lambda inputs: {"table": inputs},
     )
 
 

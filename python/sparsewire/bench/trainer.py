@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+import shutil
 import statistics
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +18,14 @@ import torch
 
 from ..core.errors import SparsewireError
 from ..core.job import Ticket
+from ..core.keyed.table_file import TableFile
 from ..core.tensors import adapt
 from ..core.worker import Worker
+from ..frameworks.pytorch.embeddings import layers_of
 from . import clicks, muon, peers, workloads
+from .data import WorkloadError
 from .diloco import DiLoCo
+from .torchrec_peer import TorchRec
 
 Order = dict[str, Any]
 _SCORING_BATCH = 250
@@ -61,7 +67,11 @@ class Trainer:
         else:
             self._optimizers = [self._workload.optimizer_for(self._module)]
         self._rates = [(group, order["rate"] * group["lr"]) for o in self._optimizers for group in o.param_groups]
+        for layer in layers_of(self._module).values():
+            layer.learning_rate *= order["rate"]
+        self._rate: float = order["rate"]
         self._attempt: int = order["attempt"]
+        self._drawn = torch.zeros(0, dtype=torch.long)  # rows of the first share that are to come
         ranks = range(self._workers) if order["method"] == "pooled" else [self._rank]
         self._shares = [self._share_of(rank, order["seed"]) for rank in ranks]
         torch.manual_seed(self._shares[0].rng.initial_seed() + 1)  # each worker's own dropout and augmentation
@@ -75,6 +85,7 @@ class Trainer:
             "layout": adapter.layout,
             "tables": adapter.tables,
             "shared": adapter.shared,
+            "keyed": adapter.describe_keyed(),
             "batch_size": self._batch_size,
         }
 
@@ -88,11 +99,25 @@ class Trainer:
         seconds = timeit.repeat(lambda: self._step(self._module, order["batch_size"], 1), repeat=41, number=1)
         return {"step_seconds": statistics.median(seconds)}
 
+    def _coming(self, count: int) -> torch.Tensor:
+        first, end, rng = self._shares[0]
+        if count > len(self._drawn):
+            self._drawn = torch.cat(
+                [self._drawn, torch.randint(first, end, (count - len(self._drawn),), generator=rng)]
+            )
+        return self._drawn[:count]
+
+    def _upcoming(self, worker: Worker, start: int, stop: int) -> Mapping[str, torch.Tensor]:
+        size = worker.batch_size or self._batch_size
+        rows = self._coming(min(stop * size, worker.samples_left))[start * size :]
+        return self._workload.ids(self._workload.train[0][rows])
+
     def _step(self, module: torch.nn.Module, size: int, factor: float) -> torch.Tensor:
         for group, rate in self._rates:
             group["lr"] = rate * factor
         x, y = self._workload.train
-        rows = torch.cat([torch.randint(first, end, (size,), generator=rng) for first, end, rng in self._shares])
+        others = [torch.randint(first, end, (size,), generator=rng) for first, end, rng in self._shares[1:]]
+        rows, self._drawn = torch.cat([self._coming(size), *others]), self._drawn[size:]
         for optimizer in self._optimizers:
             optimizer.zero_grad()
         loss = self._workload.loss_fn(module(self._workload.augment(x[rows])), y[rows])
@@ -109,12 +134,20 @@ class Trainer:
                 ticket, wait_for = Ticket(**order["ticket"]), 1 if self._attempt else self._workers
                 worker = Worker(ticket, module, self._rank, attempt=self._attempt, wait_for=wait_for)
                 stack.enter_context(worker)
+                worker.look_ahead(functools.partial(self._upcoming, worker))
             elif order["method"] not in ("solo", "pooled"):
+                if self._adapter.keyed:
+                    raise WorkloadError(f"{order['method']} cannot train an sw.Embedding: give it a table with a size")
                 stack.enter_context(peers.group(order["method"], Path(order["store"]), self._rank, self._workers))
                 if order["outer"]:
                     self._read_mark(0)  # the same start for all, without the bytes of a broadcast
                     buffers = [tensor["name"] for tensor in self._adapter.layout if tensor["kind"] == "buffer"]
                     diloco = DiLoCo(module, buffers, **order["outer"])
+                elif order["method"] == "torchrec":
+                    if order["marks"] != 1:
+                        raise WorkloadError("torchrec needs --marks 1, since no worker holds its model")
+                    module = TorchRec(module, self._rate)
+                    self._rates += module.rates
                 else:
                     module = peers.ddp(order["method"], module)
             return self._take_steps(module, worker, diloco, order)
@@ -146,6 +179,9 @@ class Trainer:
                 before = time.perf_counter()
                 worker.step(loss, size)
                 left, stalled = worker.samples_left, stalled + time.perf_counter() - before
+            if not left and isinstance(module, TorchRec):
+                received = functools.partial(int, received())  # gathering is no part of training
+                module.gather()
             while self._rank == 0 and marked < done * order["marks"] // (done + left):
                 marked += 1
                 if not worker:
@@ -182,10 +218,14 @@ class Trainer:
     def _read_mark(self, mark: int) -> None:
         self._flat[:] = np.fromfile(self._dir / f"mark-{mark}", "<f4")
         self._adapter.load()
+        for place, (name, table) in enumerate(self._adapter.keyed.items()):
+            table.load(TableFile(self._dir / f"mark-{mark}-{place}"), name)
 
     def _write_mark(self, mark: int) -> None:
         self._adapter.store()
         self._flat.astype("<f4", copy=False).tofile(self._dir / f"mark-{mark}")
+        for place, table in enumerate(self._adapter.keyed.values()):
+            shutil.copyfile(table.file().path, self._dir / f"mark-{mark}-{place}")
 
 
 class _Brake:

@@ -28,3 +28,5 @@ class Workload:
     augment: Callable[[Any], Any] = lambda inputs: inputs
     #: Parts of `test`, as masks, on each of which the AUC is reported. The labels must be 0 and 1.
     ranked: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    #: Returns the ids that some inputs look up in each layer for raw ids.
+    ids: Callable[[Any], Mapping[str, torch.Tensor]] = lambda inputs: {}

@@ -32,8 +32,8 @@ def load(name: str, source: str) -> Workload:
         width, layers, rate = _TRANSFORMERS[name]
         model = functools.partial(models.CharTransformer, context=_CONTEXT, width=width, layers=layers)
         return _text(model, _on_weights(torch.optim.AdamW, lr=rate, fused=True), source)
-    if name == "clicks":
-        return clicks.load()
+    if name in ("clicks", "clicks-raw"):
+        return clicks.load(raw=name == "clicks-raw")
     if name.endswith(".prototxt"):
         try:
             from . import caffe
@@ -43,7 +43,7 @@ def load(name: str, source: str) -> Workload:
     if ":" in name:
         return _custom(name, source)
     raise WorkloadError(
-        "--workload must be mlp, cnn, cnn-augmented, resnet, lstm, transformer, transformer-5m, clicks, "
+        "--workload must be mlp, cnn, cnn-augmented, resnet, lstm, transformer, transformer-5m, clicks, clicks-raw, "
         f"SOLVER.prototxt or MODULE:FUNCTION, got {name!r}"
     )
 

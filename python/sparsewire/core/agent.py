@@ -26,6 +26,10 @@ _ERRORS: dict[str, type[Exception]] = {
 _running: weakref.WeakSet[Agent] = weakref.WeakSet()
 
 
+def error_in(answer: dict[str, Any]) -> Exception | None:
+    return _ERRORS.get(answer.get("kind", ""), SparsewireError)(answer["error"]) if "error" in answer else None
+
+
 class Agent:
     """A running agent, which maps the `staging` file of float32 values, if it is given one.
 
@@ -97,8 +101,8 @@ class Agent:
         except BaseException:
             self.close()  # a late answer would be taken for the next command's
             raise
-        if "error" in answer:
-            raise _ERRORS.get(answer.get("kind", ""), SparsewireError)(answer["error"])
+        if error := error_in(answer):
+            raise error
         return cast(Result, answer.get("result"))
 
     def _read_answer(self) -> dict[str, Any]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import tempfile
 import warnings
 import weakref
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from . import hadoop, messages, notes
 from .agent import Agent
 from .errors import SparsewireError
 from .extra_state import ExtraState
+from .keyed.table_file import TableFile
 from .request import request
 from .settings import JobKeywords, JobSettings
 from .spool import Spool
@@ -56,7 +59,8 @@ class Job(JobKeywords):
     def _start(self, model: Any, workers: int, settings: JobSettings, run: messages.Identity | None) -> None:
         order = request(settings, workers)
         adapter = adapt(model)
-        order["tables"], order["shared"] = adapter.tables, adapter.shared
+        order["tables"], order["shared"], order["keyed"] = adapter.tables, adapter.shared, adapter.describe_keyed()
+        tables = [table.file() for table in adapter.keyed.values()]
         self._final: Summary | None = None
         self._failed = False
         self._spool = Spool(adapter.size)
@@ -66,7 +70,8 @@ class Job(JobKeywords):
             self._agent = Agent(self._spool.file, inherits=order["hadoop"].get("socket"))
         try:
             self._agent.deadline = self._agent.call(messages.Check(order, []))["timeout"] + GRACE_SECONDS
-            created = self._create(messages.Create(order, adapter.layout, run or {"rows": "", "id": "", "length": 0}))
+            identity = run or {"rows": "", "id": "", "length": 0}
+            created = self._create(messages.Create(order, adapter.layout, identity, [str(t.path) for t in tables]))
             #: What each Worker needs to join.
             self.ticket = Ticket(**created["ticket"])
             if not created["restored"]:
@@ -91,7 +96,13 @@ class Job(JobKeywords):
     def pull(self, model: Any, *, best: bool = False) -> None:
         """Loads the centre into `model`: as it is now or, for a job with `patience`, as it was at the best epoch."""
         adapter = adapt(model)
-        rest = self._agent.call(messages.Pull(adapter.layout, best))
+        if (names := [table["name"] for table in self.ticket.settings.get("keyed", [])]) != list(adapter.keyed):
+            raise SparsewireError(f"the job has the tables of raw ids {names}, and the model {list(adapter.keyed)}")
+        with tempfile.TemporaryDirectory() as scratch:
+            paths = [Path(scratch, str(place)) for place in range(len(names))]
+            rest = self._agent.call(messages.Pull(adapter.layout, best, list(map(str, paths))))
+            for name, path in zip(names, paths, strict=True):
+                adapter.keyed[name].load(TableFile.made_by(path.rename), name)
         self._spool.read(adapter)
         ExtraState(adapter).merge(notes.contents(rest))
 

@@ -32,6 +32,7 @@ class Settings(TypedDict):
     checkpoint_seconds: float
     packed: bool
     tables: str
+    keyed: list[Json]
     shared: str
     lone: bool
     staggered: bool
@@ -50,6 +51,7 @@ class JobRequest(TypedDict):
     checkpoint_dir: str
     hadoop: Json
     names: list[str]
+    keyed: list[Json]
     tables: str
     shared: str
 
@@ -89,6 +91,7 @@ class Create(Command[Created]):
     job: JobRequest
     layout: list[Json]
     run: Identity
+    tables: list[str]
 
 
 class Figures(TypedDict):
@@ -125,6 +128,7 @@ class Stop(Command[None]):
 class Pull(Command[list[Json]]):
     layout: list[Json]
     best: bool
+    tables: list[str]
 
 
 @dataclass(frozen=True)
@@ -159,6 +163,7 @@ class Prepare(Command[Prepared]):
     quorum: int
     quorum_wait: float
     accelerated: bool
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -220,6 +225,7 @@ class Copied(Command[None]):
     report: Json
     partial: bool
     rows: str
+    after_rows: int
 
 
 @dataclass(frozen=True)

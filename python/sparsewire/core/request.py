@@ -36,6 +36,7 @@ def request(settings: JobSettings, workers: int = 1) -> JobRequest:
         "checkpoint_dir": folder,
         "hadoop": {},
         "names": _names(),
+        "keyed": [],
         "tables": "",
         "shared": "",
     }

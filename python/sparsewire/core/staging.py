@@ -21,12 +21,12 @@ class Staging:
     never touched, and so take no memory. Fragments count from 1.
     """
 
-    def __init__(self, adapter: Adapter) -> None:
+    def __init__(self, adapter: Adapter, inherits: int | None = None) -> None:
         self._adapter = adapter
         with in_memory() as file:
             file.truncate(4 * (adapter.size + adapter.size // 8 + 1))
             self.values = np.frombuffer(mmap.mmap(file.fileno(), 0), np.float32)
-            self.agent = Agent(file)
+            self.agent = Agent(file, inherits=inherits)
 
     def prime(self, fragments: Sequence[Sequence[dict[str, Any]]]) -> None:
         """Gives an agent that is prepared the model's values."""

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import SparsewireError
+from .keyed.table import KeyedTable
 from .pieces import Flat as Flat
 from .pieces import Piece, cut
 from .tables import Rows, TouchedRows
@@ -93,6 +94,8 @@ class Adapter(ABC):
         self.small_integers: list[str] = []
         #: The places in the layout, as in "0,3", of the matrices in which a step moves few rows.
         self.tables = ""
+        #: The tables of raw ids, by name. They are in no layout.
+        self.keyed: Mapping[str, KeyedTable] = {}
         #: The names of the buffers that training may learn through: those of floats, but for BatchNorm's statistics.
         self._shared: set[str] = set()
         self.layout = [vars(tensor) for tensor in tensors]
@@ -105,6 +108,9 @@ class Adapter(ABC):
     def shared(self) -> str:
         """The places in the layout, as in "0,3", of the buffers that all workers take from one."""
         return ",".join(str(place) for place, tensor in enumerate(self.layout) if tensor["name"] in self._shared)
+
+    def describe_keyed(self) -> list[dict[str, Any]]:
+        return [{"name": name, **vars(table.spec)} for name, table in self.keyed.items()]
 
     def cut(self, ranges: Sequence[tuple[int, int]], window: Flat) -> list[Piece]:
         """Returns the pieces in some ranges of the flat vector, each an offset and a length, as a window holds them."""

@@ -18,6 +18,7 @@ from .baseline import Baseline
 from .errors import SparsewireError
 from .extra_state import ExtraState
 from .job import GRACE_SECONDS, Ticket
+from .keyed.shards import Shards, Upcoming
 from .pulse import Pulse
 from .spool import Spool
 from .staging import Staging
@@ -82,13 +83,19 @@ class Worker:
         self._may_damp = ticket.settings["rule"] == "whiten" and ticket.settings["workers"] > 1
         self._adapter = adapt(model)
         self._ticket, self._extra_state = ticket, ExtraState(self._adapter, follow=True)
-        self._staging = Staging(self._adapter)
+        self._rows: Shards | None = None
+        if self._adapter.keyed or ticket.settings.get("keyed"):
+            self._rows = Shards(self._adapter.keyed, ticket.settings, 2 * ticket.settings["timeout"] + GRACE_SECONDS)
+        with self._rows.link.theirs if self._rows else contextlib.nullcontext() as theirs:
+            self._staging = Staging(self._adapter, socket := theirs.fileno() if theirs else 0)
         self._agent = self._staging.agent
         self._pulse = Pulse(self._agent, ticket.settings["lease"], ticket.settings["timeout"])
         with self._closing_on_error():
             self._agent.deadline = ticket.settings["timeout"] + wait_seconds + GRACE_SECONDS
             accelerated = self._adapter.on_accelerator()
-            prepared = self._agent.call(messages.Prepare(vars(ticket), self._adapter.layout, *join, accelerated))
+            prepared = self._agent.call(
+                messages.Prepare(vars(ticket), self._adapter.layout, *join, accelerated, socket)
+            )
             self._staging.prime(prepared["fragments"])
             state = self._agent.call(messages.Join())
             self._staging.load()
@@ -107,6 +114,9 @@ class Worker:
         #: Set once the job's `patience` has run out, or a callback has stopped the fit.
         self.should_stop = False
         self._hear(state["order"])
+        if self._rows:
+            self._rows.join()
+            self._rows.counting = not self.epochs
 
     def __enter__(self) -> Worker:
         return self
@@ -127,6 +137,14 @@ class Worker:
             raise ValueError(f"samples and rows must be from 0 to 2**40, got {samples} and {rows}")
         self._quota = self._quota or samples  # an earlier attempt's quota stands
         self._tally.fields |= {"planned": self._quota, "rows": rows}
+
+    def look_ahead(self, upcoming: Upcoming) -> None:
+        """Has the rows of `sw.Embedding` layers fetched before the steps that need them, while training goes on.
+
+        `upcoming(start, stop)` returns, by a layer's name, the ids of those coming steps. The next one is step 0.
+        """
+        if self._rows:
+            self._rows.upcoming = upcoming
 
     @property
     def samples_left(self) -> int:
@@ -166,6 +184,9 @@ class Worker:
         self._baseline.add(loss)
         self._tally.add(loss, samples, whole=size in (None, samples), due=due)
         until = time.monotonic() + _SWEEP_SHARE * self._tally.step_seconds
+        if self._rows:
+            with self._closing_on_error():
+                self._rows.step()
         if due:
             self._ask("train")
         if self._exchanging and (self._sweeping or not due):
@@ -214,6 +235,8 @@ class Worker:
                 cause = "it has diverged, or its validation rows hold nothing to count"
                 raise SparsewireError(f"worker {self._rank} has the validation loss {validation_loss}: {cause}")
         self.epochs, self.epoch_steps, self.epoch_samples = self.epochs + 1, 0, 0
+        if self._rows:  # a further pass sees the same ids again
+            self._rows.counting = False
         validated = validation_loss is not None or scores.get("metrics")  # the next validation must see a new centre
         self._ask("exchange" if validated else "end_epoch", epoch_end=end, scores=scores or None)
         self._tally.stop_clock()
@@ -226,7 +249,8 @@ class Worker:
         """
         self._check_open()
         self._collect()
-        with contextlib.closing(Spool(self._adapter.size)) as own:
+        rows = self._rows.as_on_shards() if self._rows else contextlib.nullcontext()
+        with contextlib.closing(Spool(self._adapter.size)) as own, rows:
             own.write(self._adapter)
             if self._ticket.settings["workers"] > 1:
                 self._agent.call(messages.Stage(0))
@@ -277,6 +301,8 @@ class Worker:
 
     def _copy(self, need: str, report: dict[str, Any], *, whole: bool) -> None:
         self._adapter.check_frozen(thorough=need == "leave" or (need != "train" and self.epochs == 1))
+        if self._rows:
+            (self._rows.push if need == "train" else self._rows.flush)()
         if need != "train":
             notes.post_extra_state(self._agent, self._ticket, self._rank, self._extra_state.news())
         if whole:
@@ -284,7 +310,7 @@ class Worker:
         starts = None if whole else self._adapter.store_moved()
         rows = "" if starts is None else base64.b64encode(starts.astype("<i8").tobytes()).decode()
         report |= self._baseline.take(self._tally.losses()) | self._tally.take()
-        self._agent.send(messages.Copied(report, starts is not None, rows))
+        self._agent.send(messages.Copied(report, starts is not None, rows, self._rows.link.sent if self._rows else 0))
 
     def _hear(self, order: messages.Order) -> None:
         self.should_stop, self._exchanging = order["stop"], order["exchanging"]
@@ -309,6 +335,8 @@ class Worker:
         self._adapter.unwatch()
         self._adapter.undamp()
         self._pulse.stop()
+        if self._rows:
+            self._rows.close()
         self._agent.close()
 
     @contextlib.contextmanager

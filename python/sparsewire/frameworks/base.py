@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import DataError
+from ..core.keyed.table import KeyedTable
 from .decoding import DecodeFn
 from .ids import Trace
 from .learner import Columns as Columns
@@ -105,6 +106,11 @@ class Framework(ABC):
     @abstractmethod
     def check(settings: Settings, model: Any) -> None:
         """Refuses settings that `model` cannot be trained with."""
+
+    @staticmethod
+    def keyed(model: Any, /) -> Mapping[str, KeyedTable]:
+        """Returns the tables of raw ids, by name. `write_weights` leaves their rows out."""
+        return {}
 
     @staticmethod
     def takes_text(model: Any) -> bool:

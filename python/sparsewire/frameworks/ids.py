@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import DataError
-from .signature import Signature, Source, Table
+from ..core.keyed.keys import NULL
+from .signature import SIZELESS, Signature, Source, Table
 
 _FLOAT32_EXACT = 1 << 24  # it holds every whole number up to this
 _MOST_PLACES = 1 << 16  # a column with more values in a row is not traced
@@ -138,6 +139,8 @@ class Checker:
         """Returns False if the model turns out to deal with ids beyond the table itself, as by masking -1."""
         ids, size = features[column], table.size
         ids = ids if table.places is None else ids.reshape(len(ids), -1)[:, table.places]
+        if table.size == SIZELESS:
+            return self._check_raw(ids, name, table)
         low, high = ids.min(), ids.max()
         if size > high > _FLOAT32_EXACT and not table.exact:
             raise DataError(
@@ -152,3 +155,15 @@ class Checker:
                 f"but its table has {size} rows, for the ids 0 to {size - 1}"
             )
         return False
+
+    def _check_raw(self, ids: NDArray[Any], name: str, table: Table) -> bool:
+        """Returns False if no id can be rounded."""
+        if table.exact and ids.dtype.kind != "f":
+            return False
+        kind = ids.dtype if table.exact else np.dtype(np.float32)
+        if (large := ids[(np.abs(ids.astype(float)) >= 2 ** (np.finfo(kind).nmant + 1)) & (ids != NULL)]).size:
+            raise DataError(
+                f'column "{name}": the id {large[0]:.0f} reaches its table through {kind}, which rounds such numbers: '
+                "give the column an input of its own, and the type long or string"
+            )
+        return True

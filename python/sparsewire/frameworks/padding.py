@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import DataError
 from . import ids
 from .base import Facts
-from .signature import Signature
+from .signature import SIZELESS, Signature
 
 
 def is_mask(signature: Signature, place: int, facts: Facts) -> bool:
@@ -44,7 +44,7 @@ def declared(
 
 
 def _within(lookups: Sequence[ids.Lookup]) -> bool:
-    return all(((lookup.ids >= 0) & (lookup.ids < lookup.size)).all() for lookup in lookups)
+    return all(x.size == SIZELESS or ((x.ids >= 0) & (x.ids < x.size)).all() for x in lookups)
 
 
 def undeclared(

@@ -13,6 +13,8 @@ from typing import Any, Literal
 from .meaning import Form, Meaning
 
 Role = Literal["feature", "label", "weight", "validation"]
+#: The size of a table of raw ids.
+SIZELESS = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Source:
     given_as: Sequence[int] | None = None
     #: A label that `decode_fn` makes from the column's values, as it does token ids from a text.
     made: bool = False
+    #: A feature that holds strings.
+    text: bool = False
+    #: A feature that holds only raw ids, and so may hold nulls. A batch has their keys.
+    raw: bool = False
 
 
 @dataclass(frozen=True)

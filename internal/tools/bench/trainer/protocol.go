@@ -87,11 +87,12 @@ type Cost struct {
 type Answer struct {
 	Error string `json:"error,omitempty"`
 	// Diverged says that Error is the run's result, and no fault of the benchmark.
-	Diverged  bool            `json:"diverged,omitempty"`
-	Layout    sparkjob.Layout `json:"layout,omitempty"`
-	Tables    string          `json:"tables,omitempty"`
-	Shared    string          `json:"shared,omitempty"`
-	BatchSize int             `json:"batch_size,omitempty"`
+	Diverged  bool                  `json:"diverged,omitempty"`
+	Layout    sparkjob.Layout       `json:"layout,omitempty"`
+	Tables    string                `json:"tables,omitempty"`
+	Shared    string                `json:"shared,omitempty"`
+	Keyed     []sparkjob.KeyedTable `json:"keyed,omitempty"`
+	BatchSize int                   `json:"batch_size,omitempty"`
 
 	StepSeconds float64 `json:"step_seconds,omitempty"`
 
@@ -111,6 +112,14 @@ type Answer struct {
 }
 
 func markPath(dir string, mark int) string { return filepath.Join(dir, fmt.Sprint("mark-", mark)) }
+
+// TablePaths returns the files for so many keyed tables of a mark.
+func TablePaths(dir string, mark, tables int) (paths []string) {
+	for i := range tables {
+		paths = append(paths, fmt.Sprint(markPath(dir, mark), "-", i))
+	}
+	return paths
+}
 
 // WriteMark saves a model's flat vector.
 func WriteMark(dir string, mark int, values []float32) error {

@@ -16,6 +16,7 @@ from ...core.tensors import LARGEST, Adapter, Arrival, Attributes, Kind, Start, 
 from . import changed_attributes, extra_state
 from .damping import Damping
 from .devices import Download, send
+from .embeddings import tables_of, without_rows
 from .touched_rows import GradientRows, rowwise_tables
 
 _EXTRA_STATE = "_extra_state"  # its key in a state dict
@@ -55,7 +56,8 @@ class TorchAdapter(Adapter):
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module = uncompiled(module)
-        persistent = {id(value) for value in module.state_dict(keep_vars=True).values()}
+        with without_rows():
+            persistent = {id(value) for value in module.state_dict(keep_vars=True).values()}
         tensors = [
             _describe(name, p, "weight" if p.requires_grad else "frozen") for name, p in module.named_parameters()
         ]
@@ -78,6 +80,7 @@ class TorchAdapter(Adapter):
         tables = set(map(id, rowwise_tables(module)))
         self.tables = ",".join(str(place) for place, p in enumerate(module.parameters()) if id(p) in tables)
         self._slots = [_Slot(*self._owner(tensor.name), tensor.kind == "weight") for tensor in self._exchanged]
+        self.keyed = tables_of(module)
         self._damping: Damping | None = None
         self._versions = {tensor.name: self._find(tensor.name)._version for tensor in self._frozen}
 

@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 
+from ...core.keyed.table import KeyedTable
 from ..base import Outline
 from ..seeding import seeded
 from . import modes, precision
 from .adapter import uncompiled
+from .embeddings import tables_of, without_rows
 
 _SMALL_BUFFER = 1 << 14  # values
 _origins: weakref.WeakKeyDictionary[torch.nn.Module, tuple[Callable[[], Any], int]] = weakref.WeakKeyDictionary()
@@ -36,9 +38,12 @@ def variants(module: torch.nn.Module, count: int) -> Iterator[torch.nn.Module]:
     return (build(model_fn, seed + offset) for offset in range(1, count + 1))
 
 
+@without_rows()
 def outline(module: torch.nn.Module) -> Outline:
     """Small buffers keep their values, which may say that they are running extremes."""
-    stand_ins = {}
+    stand_ins: dict[int, Callable[[], Any]] = {
+        id(table): functools.partial(KeyedTable, table.spec) for table in tables_of(module).values()
+    }
     for tensor in module.state_dict(keep_vars=True).values():
         blank = type(tensor) is torch.nn.Parameter or (type(tensor) is torch.Tensor and tensor.numel() > _SMALL_BUFFER)
         if blank and tensor.layout == torch.strided and not tensor.is_quantized:

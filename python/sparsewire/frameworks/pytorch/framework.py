@@ -40,6 +40,7 @@ from . import (
 )
 from .adapter import uncompiled
 from .collate import Collator
+from .embeddings import tables_of
 from .gradients import GradientWatch
 from .learner import TorchLearner
 from .lookups import has_tables
@@ -57,6 +58,7 @@ class Torch(Framework):
     export = staticmethod(serving.export)
     log_to_mlflow = staticmethod(serving.log_to_mlflow)
     statistics, set_statistics = staticmethod(statistics.read), staticmethod(statistics.write)
+    keyed = staticmethod(tables_of)
     own_metric = staticmethod(metrics.own_metric)
 
     def __init__(self, settings: Settings, signature: Signature, threads: int | None, device: str) -> None:
@@ -104,6 +106,10 @@ class Torch(Framework):
             raise ValueError("loss_fn must be set, or task or step_fn")
         elif settings.validation is not None and settings.eval_fn is None:
             raise ValueError("loss_fn must be set for validation, or task or eval_fn")
+
+    @staticmethod
+    def takes_text(model: Any) -> bool:
+        return bool(tables_of(model))
 
     @staticmethod
     def takes_sequences(model: Any) -> bool:
@@ -188,6 +194,7 @@ class Torch(Framework):
         if has_tables(self.model):
             signature = tracing.with_types(signature, features, self._collator)
             signature = ids.with_tables(signature, features, self._collator(signature).spy)
+            signature = tracing.with_raw_ids(signature, self.model, features, self._collator(signature))
             tracing.refuse_narrow_ids(signature, features, self._collator(signature))
         self.follow(signature)
         return tracing.trace(self.model, signature, features, self._collate)

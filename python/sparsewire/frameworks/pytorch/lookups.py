@@ -9,7 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
+from ...core.keyed.keys import NULL
 from ..ids import Lookup
+from ..signature import SIZELESS
+from .embeddings import EmbeddingBag, KeyedLayer, raw_ids
 from .loss_watch import eager
 
 #: Operations on each id by itself.
@@ -17,7 +20,7 @@ _EACH_ALONE = ("long", "int", "to", "contiguous", "clamp", "clamp_max", "clamp_m
 
 
 def has_tables(module: torch.nn.Module) -> bool:
-    return any(isinstance(part, (torch.nn.Embedding, torch.nn.EmbeddingBag)) for part in module.modules())
+    return any(isinstance(part, (torch.nn.Embedding, torch.nn.EmbeddingBag, KeyedLayer)) for part in module.modules())
 
 
 def lookups_of(module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Lookup], bool]:
@@ -31,13 +34,20 @@ def only_pooled(module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[st
     return spy.run(module, inputs, named) and not spy.escaped
 
 
+def output_beside_tables(module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+    """Returns the bytes of the outputs if all ids had one row, or nothing if the module fails."""
+    spy = _Spy()
+    spy.run(module, inputs, named)
+    return [leaf.float().numpy().tobytes() for leaf in tree_leaves(spy.output) if isinstance(leaf, torch.Tensor)]
+
+
 class _Spy(torch.overrides.TorchFunctionMode):
     """Notes the ids, and looks up row 0 in their place."""
 
     def __init__(self, *followed: torch.Tensor) -> None:
         super().__init__()
         self.lookups: list[Lookup] = []
-        self.escaped = False
+        self.escaped, self.output = False, None
         self._followed = list(followed)
 
     def run(self, module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> bool:
@@ -47,7 +57,7 @@ class _Spy(torch.overrides.TorchFunctionMode):
         self._names = {id(tensor): name for name, tensor in state.items()}
         try:
             with torch.no_grad(), eager(), self:
-                torch.func.functional_call(module, state, inputs, named)
+                self.output = torch.func.functional_call(module, state, inputs, named)
         except Exception:
             return False
         return True
@@ -57,6 +67,13 @@ class _Spy(torch.overrides.TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         follows = any(given is tensor for given in tree_leaves((args, kwargs)) for tensor in self._followed)
+        if func is raw_ids:
+            ids, layer = args
+            values, pools = (ids.double() if ids.is_floating_point() else ids).numpy(), isinstance(layer, EmbeddingBag)
+            name = self._names.get(id(layer.unknown), "").rpartition(".")[0]
+            self.lookups.append(Lookup(values, name, SIZELESS, NULL, pools))
+            self.escaped |= follows and not pools
+            return torch.zeros_like(ids, dtype=torch.long)
         if func not in (F.embedding, F.embedding_bag):
             result = func(*args, **kwargs)
             if follows and getattr(func, "__name__", "").strip("_") in _EACH_ALONE:

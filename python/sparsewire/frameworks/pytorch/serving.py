@@ -11,6 +11,7 @@ import torch
 
 from ..base import Input, match
 from . import outputs
+from .stock_tables import with_stock_tables
 
 _TRACED_ROWS = 3  # the exporter takes 0 and 1 for constants
 _MOST_INLINE_BYTES = 1_900_000_000  # a protobuf holds 2 GB
@@ -32,7 +33,7 @@ def _served(module: torch.nn.Module, inputs: Sequence[Input], columns: Sequence[
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     vars(forward)["__signature__"] = inspect.Signature([inspect.Parameter(name, kind) for name in ("self", *names)])
     served: torch.nn.Module = type("Served", (torch.nn.Module,), {"forward": forward})()
-    served.module = module
+    served.module = with_stock_tables(module)
     return served.eval()
 
 

@@ -11,10 +11,11 @@ import torch
 from ...core.errors import DataError
 from .. import ids
 from ..base import parameters
-from ..signature import Signature
+from ..seeding import seeded
+from ..signature import SIZELESS, Signature
 from .adapter import uncompiled
 from .collate import Collator
-from .lookups import only_pooled
+from .lookups import only_pooled, output_beside_tables
 from .pretrained import forward_of
 
 MakeCollator = Callable[[Signature], Collator]
@@ -60,6 +61,30 @@ def with_types(signature: Signature, features: Sequence[Any], collator: MakeColl
     return _as_ids(signature, found | integers)
 
 
+def with_raw_ids(signature: Signature, module: Any, features: Sequence[Any], collate: Collator) -> Signature:
+    """A column stays raw if all its values go to layers for raw ids, and nowhere else."""
+
+    def output(place: int, value: int) -> list[Any]:
+        columns = [np.full(f.shape, value) if i == place else ids.filled(f) for i, f in enumerate(features)]
+        with seeded(0):
+            return output_beside_tables(uncompiled(module), *collate.arguments(columns, torch.device("cpu")))
+
+    for place, source in enumerate(signature.of("feature")):
+        if not source.raw:
+            continue
+        reached = {p for table in source.tables for p in table.places or ()}
+        whole = any(table.places is None for table in source.tables) or len(reached) == features[place][0].size
+        sizeless = all(lookup.size == SIZELESS for lookup in ids.arrivals(features, collate.spy, place, 0))
+        raw = whole and sizeless and output(place, 1) == output(place, 12_345)
+        if source.text and not raw:
+            raise DataError(
+                f'column "{source.name}" holds text, so it must go to sw.Embedding or sw.EmbeddingBag as it is, and '
+                "nowhere else: convert it, or set decode_fn"
+            )
+        signature = signature.with_source(place, raw=raw)
+    return signature
+
+
 def refuse_narrow_ids(signature: Signature, features: Sequence[Any], collate: Collator) -> None:
     sources = signature.of("feature")
     for place, source in enumerate(sources if collate.dtype.itemsize < 4 else ()):
@@ -80,6 +105,9 @@ def trace(module: torch.nn.Module, signature: Signature, features: Sequence[Any]
     masked = signature.adds_mask or (takes_mask(module) and "attention_mask" in names)
     inputs, named = collate.arguments(list(map(ids.filled, features)), torch.device("cpu"))
     tensors = (*inputs, *named.values())
-    padded = [i for i, feature in enumerate(features) if np.ma.isMA(feature)] if collate.separate else []
+    lists = [
+        np.ma.isMA(f) or (source.raw and f.ndim == 2) for f, source in zip(features, signature.sources, strict=False)
+    ]
+    padded = np.flatnonzero(lists).tolist() if collate.separate else []
     pooled = frozenset(i for i in padded if only_pooled(module, inputs, named, tensors[i]))
     return ids.Trace(collate.spy, masked, getattr(getattr(module, "config", None), "pad_token_id", None), pooled)

@@ -14,7 +14,8 @@ import torch
 
 from ...core.tensors import OPAQUE
 from ..base import Digest, Moved, old_rows
-from . import attributes, building, extra_state
+from . import attributes, building, extra_state, table_files
+from .embeddings import without_rows
 
 WEIGHTS, ATTRIBUTES = "weights.safetensors", "attributes.safetensors"  # the files of a saved model
 _EXTRA = "sparsewire.extra_state"  # in a safetensors file's metadata
@@ -26,6 +27,7 @@ def _plain_name(name: str) -> str:
     return name.replace("_orig_mod.", "")
 
 
+@without_rows()
 def _split(module: torch.nn.Module) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     """Returns the tensors, and the rest as text. State that has no text cannot have changed since `model_fn`."""
     state = {_plain_name(name): value for name, value in module.state_dict().items()}
@@ -78,6 +80,7 @@ def save(module: torch.nn.Module, path: Path) -> None:
     tensors, texts = _split(module)
     holder: Any = SimpleNamespace(state_dict=lambda: tensors)
     safetensors.torch.save_model(holder, str(path), {_EXTRA: json.dumps(texts)} if texts else None)
+    table_files.save(module, path)
     tensors, texts = _split_attributes(module)
     if tensors or texts:
         own = {name: tensor.to_dense().contiguous().clone() for name, tensor in tensors.items()}
@@ -86,6 +89,8 @@ def save(module: torch.nn.Module, path: Path) -> None:
 
 def load(module: torch.nn.Module, path: Path) -> None:
     _assign_all(module, _read_safetensors(path))
+    if lacking := table_files.load(module, path, {}):
+        raise RuntimeError(f"model_fn builds another model than the weights are of: see {_some(lacking)}")
     attributes.write(module, _in_layouts(_attributes_beside(path), attributes.read(module)))
 
 
@@ -108,6 +113,7 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
         return _joined(tensors, json.loads((file.metadata() or {}).get(_EXTRA, "{}")))
 
 
+@without_rows()
 def start_from(module: torch.nn.Module, source: Any, moved: Moved) -> None:
     if isinstance(source, Path):
         try:
@@ -126,7 +132,9 @@ def start_from(module: torch.nn.Module, source: Any, moved: Moved) -> None:
     own, state = attributes.read(module), {_plain_name(name): value for name, value in state.items()}
     others |= {name: state.pop(name) for name in list(state) if name in own}  # as `sparsewire export` writes them
     attributes.write(module, _learnt_with(module, _in_layouts(others, own), own))
+    lacking = table_files.load(module, source, state)
     missing, unused = _assign(module, _with_tables(module, state, moved), "init_from")
+    missing += lacking
     if len(unused) == len(state):
         raise ValueError(f"init_from has none of the model's tensors: it has {_some(unused)}, not {_some(missing)}")
     if missing or unused:
@@ -178,6 +186,7 @@ def _assign_all(module: torch.nn.Module, state: Mapping[str, Any], left_out: Col
         raise RuntimeError(f"model_fn builds another model than the weights are of: see {_some(missing + unused)}")
 
 
+@without_rows()
 def _assign(module: torch.nn.Module, state: Mapping[str, Any], origin: str) -> tuple[list[str], list[str]]:
     """Loads by name, and returns the module's tensors that `state` lacks and its entries that the module lacks."""
     given = {_plain_name(name): value for name, value in state.items()}

@@ -19,6 +19,7 @@ from typing import Any
 
 from pyspark import SparkFiles
 
+from ...core.keyed.table_file import TableFile, link_or_copy
 from . import shipping
 from .session import Classic, Session
 
@@ -94,6 +95,15 @@ def send(session: Session, write: Callable[[Path], None]) -> Parcel:
             if (parcel := _parcels.get(key := (id(session), digest.hexdigest()))) is None:
                 parcel = _parcels[key] = Parcel(session, draft)
             return parcel
+
+
+def send_table(session: Session, file: TableFile) -> Parcel:
+    """Returns the same parcel for the same file, without reading it."""
+    with tempfile.TemporaryDirectory(dir=session.folder) as scratch, _lock:
+        if (parcel := _parcels.get(key := (id(session), str(file.path)))) is None:
+            link_or_copy(file.path, draft := Path(scratch, "rows"))
+            parcel = _parcels[key] = Parcel(session, draft)
+        return parcel
 
 
 def sweep() -> bool:

@@ -21,19 +21,28 @@ Wrap = Callable[[Callable[[Any], Iterator[Any]]], Any]
 
 
 def with_struct(
-    df: DataFrame, name: str, fields: str, inputs: Sequence[Column], compute: Compute, wrap: Wrap, *, decoded: bool
+    df: DataFrame,
+    name: str,
+    fields: str,
+    inputs: Sequence[Column],
+    compute: Compute,
+    wrap: Wrap,
+    *,
+    decoded: bool,
+    exact: bool,
 ) -> tuple[DataFrame, Callable[[], Any]]:
     """Also returns a way to the JVM's object for the function, which every query that reads the column holds.
 
     Spark has Arrow UDFs from 4.1 on. Before that a pandas UDF serves where it changes nothing that a model could
-    see. For times, structs and the like, all of the DataFrame's columns must pass through Python instead.
+    see. For times, structs and the like, and for large integers among nulls that must stay `exact`, all of the
+    DataFrame's columns must pass through Python instead.
     """
     kinds = [field.dataType for field in df.select(*inputs).schema]
     if arrow_udf := getattr(F, "arrow_udf", None):
         task, make = wrap(functools.partial(_from_arrow, compute)), arrow_udf
         # Spark reads the kind of a UDF from these.
         task.__annotations__ = {"batches": Iterator[tuple[pa.Array, ...]], "return": Iterator[pa.Array]}
-    elif not decoded or all(map(_survives_pandas, kinds)):
+    elif not exact and (not decoded or all(map(_survives_pandas, kinds))):
         task, make = wrap(functools.partial(_from_pandas, compute, list(map(to_arrow_type, kinds)))), pandas_udf
         task.__annotations__ = {"batches": Iterator[tuple[pd.Series, ...]], "return": Iterator[pd.DataFrame]}
     else:

@@ -11,15 +11,21 @@ import pyarrow as pa
 
 from ...frameworks.base import Source
 from ...frameworks.decoding import ToTrainOn
-from . import padding, vectors
+from . import padding, raw_ids, vectors
 from .cache import RowCache
 from .rows import to_numpy
 
 
 def as_columns(arrays: Sequence[pa.Array], sources: Sequence[Source]) -> list[Any]:
     """Rows of one shape become NumPy arrays. All others stay in Arrow until their batch is due."""
-    pairs = zip(arrays, sources, strict=True)
-    return [array if source.decoded or source.vector or source.padding else to_numpy(array) for array, source in pairs]
+    return list(map(_as_column, arrays, sources))
+
+
+def _as_column(array: pa.Array, source: Source) -> Any:
+    if source.raw and source.text:  # a row that is made must be told its text
+        return array
+    array = raw_ids.keys_of(array, source) if source.raw else array
+    return array if source.decoded or source.vector or source.padding else to_numpy(array)
 
 
 def take(columns: Sequence[Any], sources: Sequence[Source], rows: Any) -> list[Any]:
@@ -31,7 +37,10 @@ def _pick(columns: Sequence[Any], rows: Any) -> list[Any]:
     return [column[rows] if isinstance(column, np.ndarray) else column.take(rows) for column in columns]
 
 
-def _to_batch(column: Any, source: Source) -> Any:
+def _to_batch(column: Any, source: Source, *, training: bool = False) -> Any:
+    if source.raw and source.text:
+        column = raw_ids.keys_of(column, source, remember=training)
+        column = column if source.padding else to_numpy(column)
     if source.padding:
         return padding.to_batch(column, source.padding)
     if source.vector:
@@ -49,6 +58,7 @@ class RowStream:
         self, cache: RowCache, sources: Sequence[Source], seed: Sequence[int], start: int = 0, *, training: bool = False
     ) -> None:
         self._rows, self._position, self._sources = cache.rows, start, sources
+        self._training = training
         self._to_decode = training and any(source.decoded for source in sources)
         self._windows = self._read(cache, sources, seed)
         self._columns: list[Any] = []
@@ -70,8 +80,14 @@ class RowStream:
             parts.append(_pick(self._columns, rows))
             size, self._position = size - len(rows), self._position + len(rows)
         picked = parts[0] if len(parts) == 1 else map(_join, zip(*parts, strict=True))
-        batch = list(map(_to_batch, picked, self._sources))
+        batch = [_to_batch(*pair, training=self._training) for pair in zip(picked, self._sources, strict=True)]
         return [ToTrainOn(c) if isinstance(c, list) else c for c in batch] if self._to_decode else batch
+
+    def peek(self, place: int, start: int, stop: int) -> Any:
+        """Returns one column of some of the rows to come, as far as they are in memory, or None."""
+        if not len(rows := self._order[start:stop]):
+            return None
+        return _to_batch(_pick([self._columns[place]], rows)[0], self._sources[place])
 
     def _read(self, cache: RowCache, sources: Sequence[Source], seed: Sequence[int]) -> Iterator[tuple[list[Any], Any]]:
         first, skip = divmod(self._position, self._rows)

@@ -36,13 +36,13 @@ def resolve(
     text: bool = False,
 ) -> tuple[Source, Column]:
     """Returns a column in a type that Arrow and NumPy share. It may hold `text` only if that is set."""
-    name, column, kind = _find(df, setting, name)
+    name, column, kind = find(df, setting, name)
     if as_stored and not decoded:
         decoded = role == "feature" and isinstance(kind, (T.BinaryType, T.StructType))
         if isinstance(kind, T.StringType):  # other text becomes NaN, and so a bad row
             number = F.when(column.rlike(_NUMBER), column.cast("double")).when(column.isNotNull(), float("nan"))
             column, kind = number, T.DoubleType()
-    source = Source(name, role, decoded)
+    source = Source(name, role, decoded, text=role == "feature" and is_text(kind))
     if isinstance(kind, VectorUDT) and role == "feature" and not (decoded or as_stored):
         return Source(name, role, vector=True), F.unwrap_udt(column)
     if isinstance(kind, VectorUDT):
@@ -67,7 +67,7 @@ def is_text(kind: T.DataType) -> bool:
     return isinstance(kind.elementType if isinstance(kind, T.ArrayType) else kind, T.StringType)
 
 
-def _find(df: DataFrame, setting: str, name: str) -> tuple[str, Column, T.DataType]:
+def find(df: DataFrame, setting: str, name: str) -> tuple[str, Column, T.DataType]:
     """Takes a name as it is, then in another letter case, then as a path into structs."""
     if field := _field(df.schema, setting, name.strip("`") if name not in df.columns else name):
         return field.name, quoted(field.name), field.dataType

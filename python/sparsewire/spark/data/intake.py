@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...frameworks import decoding
 from ...frameworks.base import Source
 from ...frameworks.signature import Signature
-from . import classes, labels, padding, times
+from . import classes, labels, padding, raw_ids, times
 from .batches import as_columns, take
 from .rows import RowChecker, good_rows
 
@@ -27,6 +27,9 @@ class Intake:
         """Returns the good rows, and their places. Unless bad rows are skipped, one raises DataError."""
         pairs = zip(given, self.checkers, strict=True)
         arrays = [classes.numbered(times.in_zone(array, self._zone), checker.source) for array, checker in pairs]
+        arrays = [
+            raw_ids.without_null_arrays(a, checker.source) for a, checker in zip(arrays, self.checkers, strict=True)
+        ]
         good = good_rows(arrays, self.checkers, skip=self._skip)
         return keep(arrays, good), np.flatnonzero(good)
 

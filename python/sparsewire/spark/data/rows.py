@@ -35,7 +35,7 @@ class RowChecker:
         if self.source.vector:
             column, widths = vectors.values(column), vectors.widths(column)
         for depth in range(_depth(column.type) + 1):
-            if column.null_count:
+            if column.null_count and not (self.source.raw and not _is_list(column.type)):
                 yield rows[_numpy(column.is_null())], "a row holds a null" if depth else "a row is null"
             if not _is_list(column.type):
                 break

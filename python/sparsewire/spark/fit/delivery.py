@@ -33,6 +33,7 @@ class Delivery:
         self._outline: bytes | None = None
         self._whole: list[parcels.Parcel] = []
         self._latest: list[parcels.Parcel] = []
+        self._tables: dict[str, parcels.Parcel] = {}
         #: The bytes that each executor has been sent.
         self.shipped = 0
         own = self._framework.digests(model)
@@ -57,7 +58,7 @@ class Delivery:
     @property
     def in_use(self) -> list[parcels.Parcel]:
         """Those that the latest spec needs. Holding them spares a later one with the same weights from sending any."""
-        return [*self._whole, *self._latest]
+        return [*self._whole, *self._latest, *self._tables.values()]
 
     def as_built(self, spec: ModelSpec) -> ModelSpec:
         """Returns a spec that opens in any task, with the weights that it has without being sent more."""
@@ -71,7 +72,14 @@ class Delivery:
             same = {}
         self._latest = [self._send(model, same)]
         built = {} if self._whole else {name: digest.text for name, digest in same.items()}
-        return replace(self.as_built(spec), weights=[parcel.address for parcel in self.in_use], built=built)
+        return replace(self.as_built(spec), weights=[p.address for p in (*self._whole, *self._latest)], built=built)
+
+    def with_tables(self, spec: ModelSpec, model: Any) -> ModelSpec:
+        """Is `with_weights` for tasks that do not train, and so must have the rows of the tables of raw ids."""
+        tables = {name: parcels.send_table(self._session, t.file()) for name, t in self._framework.keyed(model).items()}
+        self.shipped += sum(parcel.size for parcel in tables.values() if parcel not in self.in_use)
+        self._tables = tables
+        return replace(self.with_weights(spec, model), tables={name: p.address for name, p in tables.items()})
 
     def _send(self, model: Any, without: Collection[str]) -> parcels.Parcel:
         parcel = parcels.send(self._session, lambda path: self._framework.write_weights(model, path, without))

@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 
+from ...core.keyed.table import KeyedTable
+
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), range, PurePath, np.dtype)
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -76,6 +78,8 @@ class _Digester:
             yield from (value.dtype, value.shape, hashlib.sha256(np.ravel(value).view(np.uint8).data).digest())
         elif torch and isinstance(value, torch.Tensor):
             yield from _tensor(value, torch)
+        elif isinstance(value, KeyedTable):  # whose pickle would hold all its rows
+            yield from (value.spec, value.file().size, value.file().checksum)
         elif isinstance(value, types.FunctionType):
             yield from _function(value)
         elif isinstance(value, types.CodeType):

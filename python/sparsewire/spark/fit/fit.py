@@ -176,9 +176,9 @@ class Fit:
 
     def _normalize(self, names: list[str], layout: partitions.Layout, rows: int, seconds: float) -> None:
         run = functools.partial(self._tasks.run, "sparsewire_statistics", self._seconds + seconds)
-        self._send_weights()
+        spec = self.delivery.with_tables(self._spec, self.model)
         training, size = selection.for_training(layout.rows), self._settings.batch_size
-        self._framework.set_statistics(self.model, batch_norm.measure(run, training, rows, size, self._spec, names))
+        self._framework.set_statistics(self.model, batch_norm.measure(run, training, rows, size, spec, names))
 
     def _samples_each(self, job: Job, workers: int) -> int | None:
         """None if epochs set the length. 0 if a checkpoint has had all samples, however balancing shared them out."""
@@ -192,8 +192,8 @@ class Fit:
         """Adds the returned model's own figures to the summary. A failure here must not cost that model."""
         run = functools.partial(self._tasks.run, "sparsewire_score", self._seconds + summary.seconds)
         try:
-            self._send_weights()
-            figures, own = scoring.score(run, selection.for_validation(layout.rows), self._spec)
+            spec = self.delivery.with_tables(self._spec, self.model)
+            figures, own = scoring.score(run, selection.for_validation(layout.rows), spec)
             found = metrics.reported(own | metrics.compute(figures, self._metrics, self.signature.meaning))
         except Exception as error:
             cause = str(error).partition("\n")[0]

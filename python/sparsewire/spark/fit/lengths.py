@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import DataError
+from ...core.keyed.keys import NULL
 from ...frameworks import padding
 from ...frameworks.base import Columns, Facts, Framework
 from ...frameworks.figures import Figures
 from ...frameworks.ids import Trace
 from ...frameworks.settings import Settings
-from ...frameworks.signature import Role, Signature
+from ...frameworks.signature import Padding, Role, Signature
 from ..data.survey import Survey
 
 
@@ -38,7 +39,8 @@ def of_features(
 ) -> Signature:
     """Where no padding is declared and nearly all rows have one length, the others are bad rows."""
     features, given, pooled = columns[: len(signature.of("feature"))], signature, True
-    for place in _padded(given, "feature"):
+    raw = [place for place, source in enumerate(given.sources) if source.raw]
+    for place in (place for place in _padded(given, "feature") if place not in raw):
         facts = survey.facts.get(place, Facts(0, 0, False))
         tokens = features[place].dtype.kind != "f" and settings.on_bad_rows != "skip"
         value = padding.declared(given, features, place, survey.facts, trace)
@@ -51,6 +53,10 @@ def of_features(
             signature = padding.undeclared(signature, features, place, facts, trace)
     for place in _padded(signature, "feature"):
         signature = _with(signature, place, ignored=pooled or bool(trace and trace.masked))
+    for place in raw:  # a bag takes any number of ids, even if training has always had the same
+        source, bag = given.sources[place], trace is not None and place in trace.pooled
+        if how := source.padding or (bag and Padding(features[place].shape[1])):
+            signature = signature.with_source(place, padding=dataclasses.replace(how, value=NULL, ignored=bag))
     return signature
 
 

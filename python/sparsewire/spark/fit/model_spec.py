@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.errors import SparsewireError
+from ...core.keyed.table_file import TableFile
 from ...core.tensors import adapt
 from ...frameworks.base import Framework, Source
 from ...frameworks.settings import Settings
@@ -30,6 +31,8 @@ class ModelSpec:
     weights: Sequence[Address] = ()
     #: The digests of the tensors that are in none of those, since `model_fn` builds them.
     built: Mapping[str, str] = field(default_factory=dict)
+    #: The rows of each table of raw ids. A worker has none, since it gets them from the shards.
+    tables: Mapping[str, Address] = field(default_factory=dict)
 
     @classmethod
     def of(cls, framework: type[Framework], settings: Settings, signature: Signature) -> ModelSpec:
@@ -51,6 +54,9 @@ class ModelSpec:
         for address in self.weights:
             with address.open() as file:
                 local.read_weights(file)
+        for name, address in self.tables.items():
+            with address.open() as file:
+                local.keyed(local.model)[name].load(TableFile(file), name)
         self._check_built(local.model)
         return local, settings
 

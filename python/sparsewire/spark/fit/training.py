@@ -15,9 +15,11 @@ from ...core.errors import DataError
 from ...core.extra_state import undisturbed
 from ...core.job import Ticket
 from ...core.worker import Worker
+from ...frameworks import ids
 from ...frameworks.base import Columns
 from ...frameworks.figures import Figures
 from ...frameworks.learner import Step
+from ...frameworks.signature import SIZELESS
 from . import metrics
 from .model_spec import ModelSpec
 from .task_model import TaskModel
@@ -95,6 +97,18 @@ class WorkerFeed:
         self._losses = 0  # the steps that have had one
         self._announce(rows)
         self._rewind()
+        worker.look_ahead(self._upcoming)
+
+    def _upcoming(self, start: int, stop: int) -> dict[str, Any]:
+        """Leaves out the ids that a model computes, which are fetched when they are needed."""
+        size, found = self._worker.batch_size or self._batch_size, dict[str, list[Any]]()
+        for place, source in enumerate(self._plan.spec.signature.sources):
+            tables = [table for table in source.tables if table.size == SIZELESS]
+            if tables and (column := self._stream.peek(place, start * size, stop * size)) is not None:
+                rows = ids.filled(column).reshape(len(column), -1).astype(np.int64, copy=False)
+                for table in tables:
+                    found.setdefault(table.name, []).append(rows[:, table.places or slice(None)].ravel())
+        return {name: np.concatenate(parts) for name, parts in found.items()}
 
     def _announce(self, rows: int) -> None:
         """A retried task goes on where the last attempt's pushes ended."""

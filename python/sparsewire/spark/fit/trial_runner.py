@@ -19,7 +19,7 @@ from ...frameworks.settings import Settings
 from ...frameworks.signature import Signature
 from ..cluster import resources
 from ..cluster.tasks import Tasks
-from ..data import classes, survey
+from ..data import classes, raw_ids, survey
 from . import task
 from .model_spec import ModelSpec
 from .row_counts import no_rows
@@ -47,6 +47,8 @@ def settle(
     """
     rows, skip = rows.select(rows.columns[: len(spec.signature.sources)]), settings.on_bad_rows == "skip"
     sources = classes.survey(spec.signature.sources, rows, settings.task, learnt)
+    if spec.framework.keyed(model):
+        sources = raw_ids.candidates(sources, rows)
     if settings.task == "multilabel":
         sources = classes.with_listed_labels(sources, rows)
     found = survey.survey(sources, rows, sequences=spec.framework.takes_sequences(model), skip=skip)
@@ -97,6 +99,8 @@ def _copy(model: Any, local: Framework) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         local.write_weights(model, file := Path(scratch, "weights"))
         local.read_weights(file)
+    for name, table in local.keyed(model).items():
+        local.keyed(local.model)[name].load(table.file(), name)
 
 
 def _compare(local: Framework, model: Any, trial: Trial) -> None:

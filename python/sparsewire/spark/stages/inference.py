@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 
 from ...core.errors import DataError, WorkerError
 from ...frameworks.settings import Settings
-from ...frameworks.signature import Returned, Signature, Source
+from ...frameworks.signature import SIZELESS, Returned, Signature, Source
 from ..cluster import resources
 from ..cluster.parcels import Parcel
 from ..cluster.tasks import Tasks
@@ -100,6 +100,7 @@ class Inference:
             functools.partial(_predict, self._spec, self._names),
             functools.partial(self._tasks.package.task, "sparsewire_transform"),
             decoded=any(source.decoded for source in self._spec.signature.of("feature")),
+            exact=any(source.raw and not source.text for source in self._spec.signature.of("feature")),
         )
         for parcel in weights:
             parcel.hold_for(plan_part)
@@ -122,6 +123,10 @@ def _for_columns(signature: Signature, found: Sequence[Source]) -> Signature:
             _unpaired(by_name[source.name]) if source.name != old.name else old
             for source, old in zip(found, trained, strict=True)
         ]
+    for old, new in zip(trained, found, strict=True):
+        if old.tables and old.tables[0].size == SIZELESS and old.text != new.text:
+            kinds = ("numbers", "strings") if new.text else ("strings", "numbers")
+            raise DataError(f'column "{new.name}" was trained with {kinds[0]} as ids, and now has {kinds[1]}: cast it')
     sources = [
         dataclasses.replace(
             old,

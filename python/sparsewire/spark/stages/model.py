@@ -101,7 +101,7 @@ class FittedModel(Model, ModelParams, Persistent):
         spec = ModelSpec.of(framework, settings, self._signature)
         if self._delivery is None or not self._delivery.serves(tasks, spec):
             self._delivery = Delivery(tasks, spec, module, shipping.MOST_SECONDS)
-        spec, weights = self._delivery.with_weights(spec, module), self._delivery.in_use
+        spec, weights = self._delivery.with_tables(spec, module), self._delivery.in_use
         if settings.unfitted:
             signature = unfitted.settle(
                 tasks, self._delivery.as_built(spec), module, dataset, features, shipping.MOST_SECONDS

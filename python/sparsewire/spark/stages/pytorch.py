@@ -5,11 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 import torch
+from pyspark.sql import DataFrame, SparkSession
 
 from ...core.summary import Summary
 from ...frameworks.pytorch import precision, pretrained, weights
 from ...frameworks.pytorch.framework import Torch
 from ...frameworks.signature import Signature
+from . import table_frames
 from .estimator import TrainingEstimator
 from .model import FittedModel
 from .params import FunctionParams
@@ -33,6 +35,15 @@ class TorchModel(FittedModel):
         precision.restore(module)
         pretrained.save_heads_too(module)
         return super()._of(module, summary, signature)
+
+    def table(self, name: str) -> DataFrame:
+        """Returns the rows of an `sw.Embedding` or `sw.EmbeddingBag`, as the columns `id` and `vector`.
+
+        `name` is the layer's, as in `module.named_modules()`. `id` is a string if any id was, and else a long.
+        """
+        if name not in (tables := Torch.keyed(self.module)):
+            raise ValueError(f"the model has no sw.Embedding or sw.EmbeddingBag named {name!r}; it has {list(tables)}")
+        return table_frames.of(SparkSession.active(), tables[name].file())
 
     def _save_weights(self, path: Path) -> None:
         weights.save(self.module, path)

@@ -1,0 +1,55 @@
+// Package keyed holds tables without a size, whose rows are found by 64-bit keys and live on a job's shards alone.
+//
+// A worker trains on copies of some rows, under row-wise Adagrad. In one [Request] it hands over how far
+// those have moved, and asks for the rows of its coming batches. It names the version of each that it holds, and
+// hears only of those that differ:
+//
+//	worker  m = x - base    reach = base·m / m·m            EncodeRequests
+//	shard   row += clip(1 - (row·m / m·m - reach)) * m      Shard.Apply
+//	worker  x += row - base    base = row                   DecodeReplies
+//
+// So a row that one worker has trained gets all of its move, moves at right angles add up, and the same move counts once.
+//
+// A [Shard] is pure state. A [Store] adds a lock, a log on disk and a bound on memory, and is safe for concurrent
+// use. Rows are stored and handed over in one format; see [Writer].
+package keyed
+
+import (
+	"math/bits"
+
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+// golden is 2^64 by the golden ratio.
+const golden = 0x9e3779b97f4a7c15
+
+// Hash orders the keys, and spreads them evenly. No two have the same. It is SplitMix64's finaliser.
+func Hash(key int64) uint64 {
+	x := uint64(key)
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// ShardOf gives each shard one range of hashes, so that their rows are in order one after another.
+func ShardOf(key int64, shards int) int {
+	shard, _ := bits.Mul64(Hash(key), uint64(shards))
+	return int(shard)
+}
+
+// Start writes the values that a row has before it is trained. Python's core/keyed/keys.py computes the same.
+func Start(row []float32, t sparkjob.KeyedTable, key int64) {
+	state, unit := Hash(key)+Hash(int64(t.Seed)), t.Bound/(1<<23)
+	for j := range row {
+		state += golden
+		row[j] = float32(int32(Hash(int64(state))>>40)-1<<23) * unit
+	}
+}
+
+// versionOf is 0 for a row that does not exist, and otherwise counts its pushes from 1 to 255 and over again.
+func versionOf(pushes uint32) uint8 {
+	if pushes == 0 {
+		return 0
+	}
+	return uint8(1 + (pushes-1)%255)
+}

@@ -1,0 +1,145 @@
+package keyed
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/sparsewire/sparsewire/sparkjob"
+	"github.com/sparsewire/sparsewire/sparse"
+)
+
+const (
+	// MaxMessage bounds the bytes of a worker's requests to one shard, and of their replies, as float32.
+	MaxMessage = 512 << 20
+	// reachUnits is how finely a reach travels, for each length of its move.
+	reachUnits = 8
+)
+
+// Request is what a worker tells and asks of one table. Each list of keys should ascend.
+type Request struct {
+	// Moved are the rows that it has trained since it last said so. Each has the version that it was trained from,
+	// its values then, its move, what that adds to its sum of squares, and if that version is 0 its [Row.Name].
+	Moved        []int64
+	Versions     []uint8
+	Bases, Moves []float32
+	Squares      []float32
+	Names        [][]byte
+	// reaches travel in the place of Bases.
+	reaches []float32
+
+	// Seen are the keys that were too rare for a row, with how often it has met each.
+	Seen   []int64
+	Counts []uint32
+
+	// Wanted are the rows that it needs, with the version that it holds of each, or 0.
+	Wanted []int64
+	Held   []uint8
+}
+
+// Reply has the version of each wanted row.
+type Reply struct {
+	Versions []uint8
+	// Counts are for those that do not exist, and say how often each key has been seen.
+	Counts []uint32
+	// Squares and Values are for those that exist in another version than the one held.
+	Squares, Values []float32
+	pushes          []uint32
+}
+
+// EncodeRequests takes one for each table, and leaves in their Moves what was sent.
+func EncodeRequests(tables []sparkjob.KeyedTable, requests []Request, exact bool) (b []byte, _ error) {
+	for i, r := range requests {
+		if !finite(r.Moves, r.Squares) {
+			return nil, fmt.Errorf("table %q: %w", tables[i].Name, sparse.ErrNotFinite)
+		}
+		b = sparse.AppendPacked(appendKeys(b, r.Moved), r.Versions)
+		b = appendRows(b, r.Moves, r.Squares, exact, func(int) float32 { return 1 })
+		reaches, width := make([]int32, len(r.Moved)), tables[i].Width
+		for j := range reaches {
+			reaches[j] = int32(math.Round(reachUnits * float64(along(r.Bases[j*width:], r.Moves[j*width:][:width]))))
+		}
+		b = appendNumbers(b, reaches, func(x int32) uint64 { return uint64(uint32(x<<1 ^ x>>31)) })
+		b = appendNumbers(b, r.Names, func(name []byte) uint64 { return uint64(len(name)) })
+		b = sparse.AppendPacked(b, slices.Concat(r.Names...))
+		b = appendCounts(appendKeys(b, r.Seen), r.Counts)
+		b = sparse.AppendPacked(appendKeys(b, r.Wanted), r.Held)
+	}
+	return b, nil
+}
+
+func finite(values, squares []float32) bool {
+	return sparse.Finite(values) && sparse.Finite(squares) && !slices.ContainsFunc(squares, func(x float32) bool { return x < 0 })
+}
+
+// DecodeRequests checks all of a message.
+func DecodeRequests(tables []sparkjob.KeyedTable, message []byte, exact bool) ([]Request, error) {
+	c, requests := &columns{data: message, room: MaxMessage / 4}, make([]Request, len(tables))
+	for i, t := range tables {
+		r := &requests[i]
+		r.Moved = c.keys(t.Width)
+		n := len(r.Moved)
+		r.Versions = c.bytes(n)
+		if r.Moves, r.Squares = c.rows(n, t.Width, exact); !finite(r.Moves, r.Squares) {
+			return nil, fmt.Errorf("table %q: %w", t.Name, sparse.ErrNotFinite)
+		}
+		r.reaches = readNumbers(c, n, func(x uint64) float32 { return float32(int32(x>>1)^-int32(x&1)) / reachUnits })
+		r.Names = c.names(n)
+		r.Seen = c.keys(0)
+		r.Counts = c.counts(len(r.Seen))
+		r.Wanted = c.keys(t.Width)
+		r.Held = c.bytes(len(r.Wanted))
+	}
+	return requests, c.end()
+}
+
+func (c *columns) names(n int) [][]byte {
+	total := 0
+	lengths := readNumbers(c, n, func(x uint64) int { total += int(uint16(x)); return int(uint16(x)) })
+	names := make([][]byte, n)
+	if c.claim(uint64(total/32), 0); c.err != nil {
+		return names
+	}
+	text := c.bytes(total)
+	for i, length := range lengths {
+		names[i], text = text[:length], text[length:]
+	}
+	return names
+}
+
+// coarsenessOf keeps the error in a row's copy below its moves, which shrink as it is trained.
+func coarsenessOf(pushes uint32) float32 {
+	return 0.7 / float32(math.Sqrt(max(1, float64(pushes)/4)))
+}
+
+// EncodeReplies takes those of [Shard.Answer].
+func EncodeReplies(requests []Request, replies []Reply, exact bool) (b []byte) {
+	for i, r := range replies {
+		ahead := make([]byte, len(r.Versions))
+		for j, version := range r.Versions {
+			ahead[j] = version - requests[i].Held[j]
+		}
+		b = appendCounts(sparse.AppendPacked(b, ahead), r.Counts)
+		b = appendRows(b, r.Values, r.Squares, exact, func(row int) float32 { return coarsenessOf(r.pushes[row]) })
+	}
+	return b
+}
+
+// DecodeReplies checks all of a message.
+func DecodeReplies(tables []sparkjob.KeyedTable, requests []Request, message []byte, exact bool) ([]Reply, error) {
+	c, replies := &columns{data: message}, make([]Reply, len(tables))
+	for i, t := range tables {
+		r, absent, changed := &replies[i], 0, 0
+		r.Versions = c.bytes(len(requests[i].Held))
+		for j, held := range requests[i].Held {
+			if r.Versions[j] += held; r.Versions[j] == 0 {
+				absent++
+			} else if r.Versions[j] != held {
+				changed++
+			}
+		}
+		r.Counts = c.counts(absent)
+		r.Values, r.Squares = c.rows(changed, t.Width, exact)
+	}
+	return replies, c.end()
+}

@@ -1,0 +1,58 @@
+package keyed
+
+import "github.com/sparsewire/sparsewire/sparkjob"
+
+// Split returns each shard's part of a worker's requests.
+func Split(tables []sparkjob.KeyedTable, requests []Request, shards int) [][]Request {
+	parts := make([][]Request, shards)
+	for shard := range parts {
+		parts[shard] = make([]Request, len(tables))
+	}
+	for i, r := range requests {
+		for j, key := range r.Moved {
+			p, width := &parts[ShardOf(key, shards)][i], tables[i].Width
+			p.Moved, p.Versions, p.Squares, p.Names = append(p.Moved, key), append(p.Versions, r.Versions[j]), append(p.Squares, r.Squares[j]), append(p.Names, r.Names[j])
+			p.Bases, p.Moves = append(p.Bases, r.Bases[j*width:][:width]...), append(p.Moves, r.Moves[j*width:][:width]...)
+		}
+		for j, key := range r.Seen {
+			p := &parts[ShardOf(key, shards)][i]
+			p.Seen, p.Counts = append(p.Seen, key), append(p.Counts, r.Counts[j])
+		}
+		for j, key := range r.Wanted {
+			p := &parts[ShardOf(key, shards)][i]
+			p.Wanted, p.Held = append(p.Wanted, key), append(p.Held, r.Held[j])
+		}
+	}
+	return parts
+}
+
+// Join undoes Split for the shards' replies, which it uses up.
+func Join(tables []sparkjob.KeyedTable, requests []Request, parts [][]Reply) []Reply {
+	replies := make([]Reply, len(tables))
+	for i, r := range requests {
+		all, width := &replies[i], tables[i].Width
+		for j, key := range r.Wanted {
+			p := &parts[ShardOf(key, len(parts))][i]
+			version := p.Versions[0]
+			switch all.Versions, p.Versions = append(all.Versions, version), p.Versions[1:]; version {
+			case 0:
+				all.Counts, p.Counts = append(all.Counts, p.Counts[0]), p.Counts[1:]
+			case r.Held[j]:
+			default:
+				all.Squares, p.Squares = append(all.Squares, p.Squares[0]), p.Squares[1:]
+				all.Values, p.Values = append(all.Values, p.Values[:width]...), p.Values[width:]
+			}
+		}
+	}
+	return replies
+}
+
+// Pushes reports whether the requests change anything.
+func Pushes(requests []Request) bool {
+	for _, r := range requests {
+		if len(r.Moved)+len(r.Seen) > 0 {
+			return true
+		}
+	}
+	return false
+}

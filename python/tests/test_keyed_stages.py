@@ -1,0 +1,114 @@
+"""Fits of models with tables of raw ids, and what they return."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from models import accuracy, column, table
+from pyspark.sql import functions as F
+from torch import nn
+from towers import Towers, clicks, estimator
+
+import sparsewire as sw
+
+
+@pytest.fixture(scope="module")
+def fitted(spark):
+    return estimator(shards=2, validation=0.1, patience=3).fit(clicks(spark))
+
+
+def vectors(fitted, name):
+    return dict(fitted.table(name).collect())
+
+
+def test_a_fit_learns_from_large_numbers_strings_and_nulls_as_they_are(spark, fitted):
+    assert accuracy(fitted.transform(clicks(spark))) > 0.97
+    assert fitted.summary.validation_loss < 0.15
+    users, items = vectors(fitted, "users"), vectors(fitted, "items")
+    assert (users.keys(), items.keys()) == ({2**62 + n for n in range(40)}, {"tea", "ü", "", "rice"})
+    assert fitted.module.items([["ü"]])[0].tolist() == items["ü"]
+    with pytest.raises(ValueError, match=r"named 'head'; it has \['users', 'items'\]"):
+        fitted.table("head")
+
+
+def test_transform_save_and_export_agree_with_the_module_also_on_new_ids(spark, fitted, tmp_path):
+    users, baskets = [2**62 + 1, 2**62 + 2, 5, None], [["tea", "new", None, "rice"] * 3, [], ["new"], None]
+    rows = spark.createDataFrame(zip(users, baskets, [0.5] * 4, strict=True), clicks(spark).drop("label").schema)
+    expected = fitted.module(users, baskets, price := torch.full((4, 1), 0.5)).detach().numpy()
+    fitted.save(str(tmp_path / "saved"))
+    loaded = sw.TorchModel.load(str(tmp_path / "saved"))
+    for model in fitted, loaded:
+        assert column(model.transform(rows), "output") == pytest.approx(expected, abs=1e-5)
+    assert vectors(loaded, "items") == vectors(fitted, "items")
+
+    inputs = {"user": sw.Embedding.keys(users), "basket": sw.Embedding.keys(baskets), "price": price}
+    loaded.export(tmp_path / "m.onnx"), loaded.export(tmp_path / "m.pt2")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert session.run(["output"], {k: v.numpy() for k, v in inputs.items()})[0] == pytest.approx(expected, abs=1e-5)
+    program = torch.export.load(tmp_path / "m.pt2")
+    assert program.module()(*inputs.values()).detach().numpy() == pytest.approx(expected, abs=1e-5)
+    assert all(str(n.target).startswith(("aten.", "<built-in")) for n in program.graph.nodes if n.op == "call_function")
+
+    with pytest.raises(sw.DataError, match='"user" was trained with numbers as ids, and now has strings'):
+        fitted.transform(rows.withColumn("user", F.col("user").cast("string")))
+
+
+def test_init_from_keeps_each_known_row_and_adds_the_new(spark, fitted, tmp_path):
+    fitted.save(str(tmp_path / "saved"))
+    before = vectors(fitted, "users")
+    again = estimator(init_from=str(tmp_path / "saved"), shards=3, epochs=3).fit(clicks(spark, range(30, 50)))
+    after = vectors(again, "users")
+    assert after.keys() == {2**62 + n for n in range(50)}
+    assert {user - 2**62 for user in before if after[user] == before[user]} == set(range(30))
+    assert vectors(again, "items").keys() == {"tea", "ü", "", "rice"}
+    assert accuracy(again.transform(clicks(spark, range(50)))) > 0.97
+
+
+class Pairs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.people, self.head = sw.Embedding(4, min_count=2), nn.Sequential(nn.BatchNorm1d(8), nn.Linear(8, 1))
+
+    def forward(self, ids):
+        return self.head(self.people(ids).flatten(1))
+
+
+@pytest.mark.parametrize("kind", [str, int])
+def test_several_columns_share_a_table(spark, kind):
+    a, b = np.random.default_rng(0).integers(2**60, 2**60 + 20, (2, 800))
+    a[0] = 5
+    rows = table(spark, a=list(map(kind, a)), b=list(map(kind, b)), label=a % 2 | b % 2)
+    fitted = estimator(model_fn=Pairs, features_col=["a", "b"], accumulate=2).fit(rows)
+    assert vectors(fitted, "people").keys() == set(map(kind, b))
+    assert accuracy(fitted.transform(rows)) > 0.97
+
+
+class Joined(Towers):
+    def forward(self, x):
+        return self.users(x[:, 0].long())[:, :1] + x[:, 1:]
+
+
+def test_an_id_that_would_be_rounded_and_text_that_is_no_id_are_refused(spark):
+    rows = clicks(spark).dropna().withColumn("note", F.lit("a"))
+    with pytest.raises(sw.DataError, match=r'"user": the id \d+ reaches its table through float32'):
+        estimator(model_fn=Joined, features_col=["user", "price"]).fit(rows)
+    with pytest.raises(sw.DataError, match='"note" holds text'):
+        estimator(features_col=["user", "basket", "note"]).fit(rows)
+
+
+@pytest.mark.long
+def test_the_towers_example_recommends_and_goes_on_with_the_next_days_rows(spark, tmp_path, monkeypatch):
+    def day(name, users, rows, *before):
+        user, movie = np.random.default_rng(0).integers([[users.start], [0]], [[users.stop], [40]], (2, rows))
+        rating = 3.5 + np.where(movie < 10, 1.0, -0.5)
+        table(spark, userId=user * 10**9, movieId=movie, rating=rating).write.parquet(str(tmp_path / f"{name}.parquet"))
+        monkeypatch.setattr(sys, "argv", ["", *(str(tmp_path / part) for part in (f"{name}.parquet", name, *before))])
+        runpy.run_path(str(Path(__file__).parents[1] / "examples/towers.py"), run_name="__main__")
+        return spark.read.parquet(str(tmp_path / name / "recommended")).toPandas()
+
+    for found, users in (day("first", range(50), 4000), 50), (day("second", range(40, 60), 600, "first"), 60):
+        assert found.groupby("query")["item"].agg(set).to_dict() == {n * 10**9: set(range(10)) for n in range(users)}

@@ -1,0 +1,42 @@
+package sparkjob
+
+import "fmt"
+
+// Limits on a job's keyed tables.
+const (
+	MaxKeyedTables = 1024
+	MaxKeyedWidth  = 1 << 12
+)
+
+// KeyedTable describes a table without a size, whose rows are found by 64-bit keys and live on the shards alone.
+type KeyedTable struct {
+	Name  string `json:"name"`
+	Width int    `json:"width"`
+	// A new row follows from Seed and its key. Its values are uniform between -Bound and Bound.
+	Seed  uint32  `json:"seed"`
+	Bound float32 `json:"bound"`
+	// MinCount is how often a key must have been seen for a worker to make its row.
+	MinCount int `json:"min_count"`
+	// ForgetAfter, unless it is 0, is how many jobs in a row may start from a row without training it.
+	ForgetAfter int `json:"forget_after"`
+}
+
+func (s Settings) validateKeyed() error {
+	if len(s.Keyed) > MaxKeyedTables {
+		return fmt.Errorf("the model has %d tables for raw ids; the limit is %d", len(s.Keyed), MaxKeyedTables)
+	}
+	for _, t := range s.Keyed {
+		if t.Width < 1 || t.Width > MaxKeyedWidth {
+			return fmt.Errorf("table %q must have a width from 1 to %d, got %d", t.Name, MaxKeyedWidth, t.Width)
+		}
+	}
+	return nil
+}
+
+// KeyedNames returns those of the keyed tables, in order.
+func (s Settings) KeyedNames() (names []string) {
+	for _, t := range s.Keyed {
+		names = append(names, t.Name)
+	}
+	return names
+}
