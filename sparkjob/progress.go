@@ -141,7 +141,7 @@ func (p *Progress) Record(rank int, r Report, last bool, seconds float64) (keep 
 		}
 		p.open[i].add(r, min(r.Samples, max(0, w.Samples+r.Samples-w.Heard)))
 	}
-	if w.Advance(r); !r.Interim {
+	if w.Advance(r); r.lasts() {
 		w.pushed = w.Position
 	}
 	if w.Heard = max(w.Heard, w.Samples); r.EpochEnd == nil && !last {

@@ -11,6 +11,8 @@ type Report struct {
 	// Interim says that it comes without weights, between two exchanges. It takes no part in a round, and if its worker
 	// dies before the next push with weights, the rank repeats its steps.
 	Interim bool `json:"interim,omitempty"`
+	// RowsPending says that the worker still holds moves of keyed rows. The rank then repeats its steps likewise.
+	RowsPending bool `json:"rows_pending,omitempty"`
 	// Steps and Samples count the work since its previous push.
 	Steps   int64 `json:"steps,omitempty"`
 	Samples int64 `json:"samples,omitempty"`
@@ -72,6 +74,9 @@ func (r Report) Validate() error {
 	return nil
 }
 
+// lasts reports whether the steps so far would outlive the worker.
+func (r Report) lasts() bool { return !r.Interim && !r.RowsPending }
+
 // Merge adds a later report to one that was never sent and ends no epoch.
 func (r *Report) Merge(later Report) {
 	share := float64(r.Steps) / float64(max(1, r.Steps+later.Steps))
@@ -110,7 +115,7 @@ func (p *Position) Advance(r Report) {
 	}
 }
 
-// Trail is how far a rank has come, and how far it had with its latest report that was not [Report.Interim].
+// Trail is how far a rank has come, and how far it had with its latest report that was neither [Report.Interim] nor [Report.RowsPending].
 type Trail struct {
 	Position Position `json:"position"`
 	Pushed   Position `json:"pushed"`
@@ -121,7 +126,7 @@ func (p Position) Trail() Trail { return Trail{p, p} }
 
 // Advance moves on by a report.
 func (t *Trail) Advance(r Report) {
-	if t.Position.Advance(r); !r.Interim {
+	if t.Position.Advance(r); r.lasts() {
 		t.Pushed = t.Position
 	}
 }

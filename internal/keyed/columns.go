@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/sparsewire/sparsewire/sparse"
 )
@@ -48,8 +49,8 @@ func appendCounts(b []byte, counts []uint32) []byte {
 }
 
 // appendRows writes rows with their sums of squares, and leaves in the values what was sent. Unless they are
-// exact, each row is rounded to multiples of its root mean square times its coarseness.
-func appendRows(b []byte, values, squares []float32, exact bool, coarseness func(row int) float32) []byte {
+// exact, each row is rounded to multiples of a step, which follows from its root mean square.
+func appendRows(b []byte, values, squares []float32, exact bool, stepOf func(row int, size float64) float64) []byte {
 	if exact {
 		return appendFloats(appendFloats(b, squares), values)
 	}
@@ -57,12 +58,8 @@ func appendRows(b []byte, values, squares []float32, exact bool, coarseness func
 	for i, square := range squares {
 		width := len(values) / len(squares)
 		row := values[i*width:][:width]
-		var sum, largest float64
-		for _, x := range row {
-			sum, largest = sum+float64(x)*float64(x), max(largest, math.Abs(float64(x)))
-		}
 		// A narrow row has too few values for their errors to even out, and costs little anyway.
-		step := math.Sqrt(sum/float64(width)) * float64(coarseness(i)) * min(1, float64(width)/16)
+		step, largest := stepOf(i, rootMeanSquare(row))*min(1, float64(width)/16), float64(max(slices.Max(row), -slices.Min(row)))
 		roots[i], steps[i] = codeOf(math.Sqrt(float64(square))), codeOf(max(step, largest/100))
 		for j, unit := 0, magnitudes[steps[i]]; j < width; j++ {
 			level := int8(max(-127, min(127, math.RoundToEven(float64(row[j]/max(unit, 1e-30))))))
@@ -70,6 +67,14 @@ func appendRows(b []byte, values, squares []float32, exact bool, coarseness func
 		}
 	}
 	return sparse.AppendPacked(sparse.AppendPacked(sparse.AppendPacked(b, roots), steps), levels)
+}
+
+func rootMeanSquare(row []float32) float64 {
+	var sum float64
+	for _, x := range row {
+		sum += float64(x) * float64(x)
+	}
+	return math.Sqrt(sum / float64(len(row)))
 }
 
 func zigzag8(x int8) byte { return byte(x<<1 ^ x>>7) }

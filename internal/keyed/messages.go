@@ -44,7 +44,7 @@ type Reply struct {
 	Counts []uint32
 	// Squares and Values are for those that exist in another version than the one held.
 	Squares, Values []float32
-	pushes          []uint32
+	strides         []uint8
 }
 
 // EncodeRequests takes one for each table, and leaves in their Moves what was sent.
@@ -54,7 +54,7 @@ func EncodeRequests(tables []sparkjob.KeyedTable, requests []Request, exact bool
 			return nil, fmt.Errorf("table %q: %w", tables[i].Name, sparse.ErrNotFinite)
 		}
 		b = sparse.AppendPacked(appendKeys(b, r.Moved), r.Versions)
-		b = appendRows(b, r.Moves, r.Squares, exact, func(int) float32 { return 1 })
+		b = appendRows(b, r.Moves, r.Squares, exact, func(_ int, size float64) float64 { return size })
 		reaches, width := make([]int32, len(r.Moved)), tables[i].Width
 		for j := range reaches {
 			reaches[j] = int32(math.Round(reachUnits * float64(along(r.Bases[j*width:], r.Moves[j*width:][:width]))))
@@ -107,9 +107,13 @@ func (c *columns) names(n int) [][]byte {
 	return names
 }
 
-// coarsenessOf keeps the error in a row's copy below its moves, which shrink as it is trained.
-func coarsenessOf(pushes uint32) float32 {
-	return 0.7 / float32(math.Sqrt(max(1, float64(pushes)/4)))
+// stepFor keeps the error in a row's copy below its recent moves. The worker trains that error away, and its move
+// then puts the opposite on the row. So the two must shrink together, for a row to settle.
+func stepFor(size float64, stride uint8) float64 {
+	if stride == 0 {
+		return size / 8
+	}
+	return min(0.7*size, 2.5*float64(magnitudes[stride]))
 }
 
 // EncodeReplies takes those of [Shard.Answer].
@@ -120,7 +124,7 @@ func EncodeReplies(requests []Request, replies []Reply, exact bool) (b []byte) {
 			ahead[j] = version - requests[i].Held[j]
 		}
 		b = appendCounts(sparse.AppendPacked(b, ahead), r.Counts)
-		b = appendRows(b, r.Values, r.Squares, exact, func(row int) float32 { return coarsenessOf(r.pushes[row]) })
+		b = appendRows(b, r.Values, r.Squares, exact, func(row int, size float64) float64 { return stepFor(size, r.strides[row]) })
 	}
 	return b
 }

@@ -73,7 +73,7 @@ func (s *Shard) Apply(requests []Request) {
 			for k, x := range move {
 				t.values(row)[k] += share * x
 			}
-			*st = state{st.squares + r.Squares[j], max(1, st.pushes+1), 0, s.cut}
+			*st = state{st.squares + r.Squares[j], max(1, st.pushes+1), s.cut, 0, max(1, codeOf(rootMeanSquare(move)), st.stride-min(st.stride, 2))}
 		}
 		for j, key := range r.Seen {
 			row := s.rare(i).find(key)
@@ -131,7 +131,7 @@ func (s *Shard) Answer(requests []Request) []Reply {
 			}
 			st := t.state(row)
 			if reply.Versions[j] = versionOf(st.pushes); reply.Versions[j] != r.Held[j] {
-				reply.Squares, reply.Values, reply.pushes = append(reply.Squares, st.squares), append(reply.Values, t.values(row)...), append(reply.pushes, st.pushes)
+				reply.Squares, reply.Values, reply.strides = append(reply.Squares, st.squares), append(reply.Values, t.values(row)...), append(reply.strides, st.stride)
 			}
 		}
 	}
@@ -178,7 +178,7 @@ func (s *Shard) Load(file io.Reader) error {
 			row = t.add(r.Key, r.Name)
 		}
 		copy(t.values(row), r.Values)
-		*t.state(row) = state{r.Squares, max(1, r.Pushes), r.Idle, s.cut}
+		*t.state(row) = state{r.Squares, max(1, r.Pushes), s.cut, uint8(min(r.Idle, math.MaxUint8)), 0}
 		return nil
 	})
 }
@@ -190,7 +190,7 @@ func (s *Shard) write(out io.Writer, since uint16) error {
 		t := &s.tables[i]
 		err := t.each(since, func(row int) error {
 			st := t.state(row)
-			return w.Add(Row{i, t.key(row), st.squares, st.pushes, st.idle, t.values(row), t.name(row)})
+			return w.Add(Row{i, t.key(row), st.squares, st.pushes, uint16(st.idle), t.values(row), t.name(row)})
 		})
 		if err != nil {
 			return err

@@ -18,8 +18,9 @@ const (
 type state struct {
 	squares float32 // Adagrad's sum
 	pushes  uint32
-	idle    uint16 // the jobs that have started from it since it was trained
 	cut     uint16 // the first that has it as it is now; see [Cut]
+	idle    uint8  // the jobs that have started from it since it was trained
+	stride  uint8  // the code of its recent moves' root mean square, or 0
 }
 
 type chunk struct {

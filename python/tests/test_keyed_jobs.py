@@ -85,6 +85,14 @@ def test_a_rare_row_is_not_diluted_and_a_frequent_one_does_not_overshoot():
     assert sum(name.startswith(b"\x012 ") for name in got.table.file().read()[1]) == 200
 
 
+def test_rounding_leaves_no_lasting_error_in_rows_that_one_of_two_workers_trains():
+    ids, targets = torch.arange(50), torch.randn(50, 32, generator=torch.Generator().manual_seed(0))
+    with sw.Job(train(Net(32), [ids], target=-targets), 2) as job:
+        with sw.Worker(job.ticket, net := Net(32, learning_rate=2)) as worker:
+            train(net, [ids] * 1000, worker, targets)
+        assert (pulled(job, Net(32)).eval().table(ids) - targets).square().mean().sqrt() < 0.03
+
+
 def test_a_worker_hears_only_of_the_rows_that_it_needs():
     start = train(Net(64), [torch.arange(20_000)])
     with sw.Job(start, 2) as job:
@@ -112,6 +120,19 @@ def test_a_killed_shard_and_a_retried_worker_lose_no_row_and_no_state():
             train(net, skewed(1), worker)
         before, after = train(Net(), skewed()).rows(), pulled(job).rows()
         assert all(after[key][-1] > before[key][-1] for key in skewed(1)[0].tolist() if key > 10**17)
+
+
+@pytest.mark.parametrize("steps", [17, 30, 44, 59])
+def test_a_retry_passes_over_no_step_whose_rows_were_lost(steps):
+    with sw.Job(Net(), 2, rule="whiten") as job:
+        with contextlib.suppress(InterruptedError), sw.Worker(job.ticket, net := Net()) as worker:
+            train(net, torch.arange(steps)[:, None], worker)
+            worker._collect()
+            raise InterruptedError
+        with sw.Worker(job.ticket, net := Net(), attempt=1) as worker:
+            assert worker.steps > steps - 48
+            train(net, torch.arange(worker.steps, 70)[:, None], worker)
+        assert pulled(job).rows().keys() == set(range(70))
 
 
 def test_a_job_resumes_with_other_numbers_of_shards_and_workers(tmp_path):

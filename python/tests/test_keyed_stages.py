@@ -1,9 +1,11 @@
 """Fits of models with tables of raw ids, and what they return."""
 
+import gc
 import runpy
 import sys
 from pathlib import Path
 
+import lightning
 import numpy as np
 import onnxruntime
 import pytest
@@ -68,6 +70,25 @@ def test_init_from_keeps_each_known_row_and_adds_the_new(spark, fitted, tmp_path
     assert accuracy(again.transform(clicks(spark, range(50)))) > 0.97
 
 
+def test_a_table_that_travels_as_a_file_outlives_its_model_in_a_query(spark):
+    def build():
+        layer = sw.Embedding(64)
+        layer(torch.arange(20_000)).sum().backward()
+        torch.optim.SGD(layer.parameters(), 0.1).step()
+        return layer
+
+    model = sw.TorchModel(model_fn=build, features_col="id")
+    scored, rows = model.transform(spark.range(19_990, 20_010)), model.table("")
+    best = sw.top_k(rows.where("id < 3"), rows, 1)
+    expected = model.module.eval()(torch.arange(19_990, 20_010)).detach().numpy()
+    products = model.module(torch.arange(3)) @ model.module(torch.arange(20_000)).T
+    del model
+    gc.collect()
+    assert column(scored, "output") == pytest.approx(expected)
+    assert rows.agg(F.count_distinct("id"), F.count("id"), F.max("id")).first() == (20_000, 20_000, 19_999)
+    assert column(best.orderBy("query"), "item").tolist() == products.argmax(1).tolist()
+
+
 class Pairs(nn.Module):
     def __init__(self):
         super().__init__()
@@ -112,3 +133,45 @@ def test_the_towers_example_recommends_and_goes_on_with_the_next_days_rows(spark
 
     for found, users in (day("first", range(50), 4000), 50), (day("second", range(40, 60), 600, "first"), 60):
         assert found.groupby("query")["item"].agg(set).to_dict() == {n * 10**9: set(range(10)) for n in range(users)}
+
+
+class Lit(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.towers = Towers()
+
+    def forward(self, user, basket, price):
+        return self.towers(user, basket, price)
+
+    def training_step(self, batch, _):
+        return nn.functional.binary_cross_entropy_with_logits(self(*batch[:3])[:, 0], batch[3].float().flatten())
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.05)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model_fn": Lit, "learning_rate": None},
+        {"model_fn": lambda: torch.compile(Towers(), backend="aot_eager")},
+        {
+            "precision": "bf16",
+            "clip_grad_norm": 1.0,
+            "lr_schedule": "cosine",
+            "warmup": 0.1,
+            "shards_on": "executors",
+            "num_workers": 1,
+        },
+        {
+            "decode_fn": lambda u, b, p: (sw.Embedding.keys(u), sw.Embedding.keys(b), torch.tensor(p)[:, None]),
+        },
+    ],
+)
+def test_the_layers_train_under_other_kinds_of_step(spark, settings):
+    rows = clicks(spark).dropna().withColumn("basket", F.array_compact("basket"))
+    fitted = estimator(**settings).fit(rows)
+    assert accuracy(fitted.transform(rows)) > 0.97
+    name = "towers.items" if isinstance(fitted.module, Lit) else "items"
+    assert vectors(fitted, name).keys() == {"tea", "ü", "", "rice"}

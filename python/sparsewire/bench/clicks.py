@@ -45,7 +45,7 @@ def load(*, raw: bool = False) -> Workload:
     return Workload(
         functools.partial(Clicks, raw=raw),
         nn.functional.binary_cross_entropy_with_logits,
-        lambda module: torch.optim.Adagrad(module.parameters(), 0.03),
+        lambda module: torch.optim.Adagrad(module.parameters(), 0.005 if raw else 0.03),
         (ids[:_TRAIN], clicked[:_TRAIN]),
         (ids[_TRAIN:], clicked[_TRAIN:]),
         batch_size=256,

@@ -302,7 +302,7 @@ class Worker:
     def _copy(self, need: str, report: dict[str, Any], *, whole: bool) -> None:
         self._adapter.check_frozen(thorough=need == "leave" or (need != "train" and self.epochs == 1))
         if self._rows:
-            (self._rows.push if need == "train" else self._rows.flush)()
+            report = report | {"rows_pending": not self._rows.hand_over(urgent=need != "train")}
         if need != "train":
             notes.post_extra_state(self._agent, self._ticket, self._rank, self._extra_state.news())
         if whole:
@@ -310,7 +310,7 @@ class Worker:
         starts = None if whole else self._adapter.store_moved()
         rows = "" if starts is None else base64.b64encode(starts.astype("<i8").tobytes()).decode()
         report |= self._baseline.take(self._tally.losses()) | self._tally.take()
-        self._agent.send(messages.Copied(report, starts is not None, rows, self._rows.link.sent if self._rows else 0))
+        self._agent.send(messages.Copied(report, starts is not None, rows, self._rows.handed_over if self._rows else 0))
 
     def _hear(self, order: messages.Order) -> None:
         self.should_stop, self._exchanging = order["stop"], order["exchanging"]

@@ -106,6 +106,11 @@ class Cache:
         self._slots = dict(zip(self.keys[: len(kept)].tolist(), range(len(kept)), strict=True))
         self.names = {key: name for key, name in self.names.items() if key in self._slots}
 
+    def held(self, slots: Slots) -> NDArray[np.uint8]:
+        """Returns their versions, but now and then 0. Or else a copy that no other worker trains is never mended."""
+        versions = self.versions[slots]
+        return np.where((versions >= 4) & (versions & (versions - 1) == 0), np.uint8(0), versions)
+
     def absorb(self, slots: Slots, held: NDArray[np.uint8], reply: Reply, fresh: int) -> None:
         """Takes the source's rows, and keeps on top of them what has been learnt and not pushed."""
         changed = slots[(reply.versions != held) & (reply.versions != 0)]

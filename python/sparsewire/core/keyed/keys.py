@@ -90,9 +90,9 @@ def names_of(keys: Keys) -> dict[int, bytes]:
     return {key: name for key in keys.tolist() if (name := latest.get(key) or older.get(key))}
 
 
-def age_names() -> None:
-    """Call between steps."""
-    if len(_names[0]) > _REMEMBERED:
+def age_names(*, between_steps: bool = True) -> None:
+    """Elsewhere a step's names may still be needed, so it waits for far more than a step has."""
+    if len(_names[0]) > _REMEMBERED * (1 if between_steps else 16):
         _names[:] = {}, _names[0]
 
 

@@ -29,7 +29,7 @@ _WINDOW_STEPS, _WINDOW_SECONDS = 24, 10
 class Shards:
     """The `Source` of all tables of a worker.
 
-    Training goes in windows, which mostly end when the worker pushes its other weights. After each, one exchange pushes
+    Training goes in windows, which mostly end with a push of the other weights. After each, one exchange pushes
     what has moved and asks for the rows of the steps to come, while training goes on. Any other row is fetched when a
     step first needs it.
     """
@@ -47,6 +47,8 @@ class Shards:
         self._length: int = settings["period"] or _WINDOW_STEPS
         #: The window's first step, the last that it may take, and the last whose rows have been asked for.
         self._first, self._last, self._horizon, self._began = 1, 1, 0, time.monotonic()
+        #: The exchanges up to the latest `hand_over`; and its step and time.
+        self.handed_over, self._handed_over_at = 0, (1, self._began)
         #: For each table, the slots that the exchange under way will refresh; and through which step.
         self._awaited: tuple[list[Slots], list[Wanted], int] | None = None
 
@@ -64,12 +66,23 @@ class Shards:
     def step(self) -> None:
         self.step_number += 1
         if self.step_number > self._last or time.monotonic() - self._began > _WINDOW_SECONDS:
-            self.push()
+            self._end_window()
         elif self._awaited and self.link.has_reply():
             self._collect()
 
-    def push(self) -> None:
-        """Ends the window."""
+    def hand_over(self, *, urgent: bool) -> bool:
+        """Call before a push of the other weights. Returns whether all that has been learnt is on its way."""
+        step, moment = self._handed_over_at
+        if urgent:
+            self.flush()
+        elif 4 * (self.step_number - step) >= 3 * self._length or time.monotonic() - moment > _WINDOW_SECONDS / 2:
+            self._end_window()
+        else:
+            return False
+        self.handed_over, self._handed_over_at = self.link.sent, (self.step_number, time.monotonic())
+        return True
+
+    def _end_window(self) -> None:
         now = self.step_number
         if not (steps := now - self._first):
             return
@@ -91,7 +104,7 @@ class Shards:
         self._began = time.monotonic()
 
     def _send(self, pushes: list[Any], slots: list[Slots], fresh: int) -> None:
-        wanted = [(t.cache.keys[s], t.cache.versions[s]) for t, s in zip(self._tables.values(), slots, strict=True)]
+        wanted = [(t.cache.keys[s], t.cache.held(s)) for t, s in zip(self._tables.values(), slots, strict=True)]
         self.link.send(pushes, wanted)
         self._awaited = slots, wanted, fresh
 

@@ -82,7 +82,7 @@ class KeyedLayer(torch.nn.Module):
         super().__init__()
         counts = {"dim": (dim, WIDEST), "min_count": (min_count, 1 << 31)}
         for name, (count, most) in (
-            counts | ({} if forget_after is None else {"forget_after": (forget_after, 65_535)})
+            counts | ({} if forget_after is None else {"forget_after": (forget_after, 255)})
         ).items():
             if not isinstance(count, (int, np.integer)) or not 1 <= count <= most:
                 raise ValueError(f"{name} must be a whole number from 1 to {most}, got {count!r}")
@@ -105,8 +105,9 @@ class KeyedLayer(torch.nn.Module):
 
     @staticmethod
     def keys(ids: Any) -> torch.Tensor:
-        """Returns the int64 tensor that stands for some ids, as an exported model takes them."""
-        return torch.from_numpy(keying.of(ids))
+        """Returns the int64 tensor that stands for some ids, as `decode_fn` may return and an export takes."""
+        keying.age_names(between_steps=False)
+        return torch.from_numpy(keying.of(ids, remember=True))
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _look_up(self, ids: Any) -> tuple[torch.Tensor, torch.Tensor, int | None]:

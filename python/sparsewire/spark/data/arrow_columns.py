@@ -48,10 +48,15 @@ def with_struct(
     else:
         given = df.select("*", *(column.alias(f"{name}_{i}") for i, column in enumerate(inputs)))
         schema = T.StructType([*df.schema, *df.select(F.lit(None).cast(f"struct<{fields}>").alias(name)).schema])
-        mapped: Any = given.mapInArrow(wrap(functools.partial(_from_rows, compute, len(inputs), name)), schema)
-        return mapped, lambda: mapped._jdf.logicalPlan().func().func()
+        mapped = given.mapInArrow(wrap(functools.partial(_from_rows, compute, len(inputs), name)), schema)
+        return mapped, functools.partial(function_of, mapped)
     udf = make(task, fields)
     return df.withColumn(name, udf(*inputs)), lambda: udf._unwrapped._judf.func()
+
+
+def function_of(mapped: Any) -> Any:
+    """Returns the JVM's object for the function that `mapInArrow` was given."""
+    return mapped._jdf.logicalPlan().functionExpr().func()
 
 
 def _survives_pandas(kind: T.DataType) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from ...core.keyed.keys import LOWEST, NULL
 from ...core.keyed.table_file import TableFile
 from ..cluster import parcels, shipping
 from ..cluster.session import session_of
+from ..data.arrow_columns import function_of
 
 _BATCH_BYTES, _PARTITION_BYTES = 4 << 20, 128 << 20
 
@@ -24,9 +24,9 @@ def of(spark: SparkSession, file: TableFile) -> DataFrame:
     batches = 1 + file.size // _BATCH_BYTES
     parts = spark.range(batches, numPartitions=min(batches, max(session.slots(), file.size // _PARTITION_BYTES)))
     read = package.task("sparsewire_table", functools.partial(_read, parcel.address, batches))
-    frame: Any = parts.mapInArrow(read, f"id {'string' if file.named else 'long'}, vector array<float>")
-    parcel.hold_for(lambda: frame._jdf.logicalPlan().func().func())
-    return frame  # type: ignore[no-any-return]
+    frame = parts.mapInArrow(read, f"id {'string' if file.named else 'long'}, vector array<float>")
+    parcel.hold_for(lambda: function_of(frame))
+    return frame
 
 
 def _read(address: parcels.Address, batches: int, given: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -19,6 +19,7 @@ from ...core.errors import DataError
 from ..cluster import parcels, shipping
 from ..cluster.session import session_of
 from ..data import columns
+from ..data.arrow_columns import function_of
 from ..data.persisting import computed_once
 
 #: The items of one block, and the queries that are scored against it at a time. Their scores fit a cache.
@@ -56,11 +57,9 @@ def top_k(queries: DataFrame, items: DataFrame, k: int) -> DataFrame:
     schema = T.StructType(
         [T.StructField(*f) for f in (kinds | {"score": T.FloatType(), "rank": T.IntegerType()}).items()]
     )
-    found: Any = queries.mapInArrow(
-        package.task("sparsewire_top_k", functools.partial(_search, parcel.address, k)), schema
-    )
-    parcel.hold_for(lambda: found._jdf.logicalPlan().func().func())
-    return found  # type: ignore[no-any-return]
+    found = queries.mapInArrow(package.task("sparsewire_top_k", functools.partial(_search, parcel.address, k)), schema)
+    parcel.hold_for(lambda: function_of(found))
+    return found
 
 
 def _selected(df: DataFrame, which: str) -> DataFrame:
