@@ -24,7 +24,7 @@ class Towers(torch.nn.Module):
 
 
 net = sw.TorchEstimator(model_fn=Towers, task="regression", features_col=["userId", "movieId"], label_col="rating")
-net.setParams(batch_size=256, epochs=3 if yesterday else 20, init_from=f"{yesterday[0]}/model" if yesterday else None)
+net.setParams(batch_size=256, epochs=1 if yesterday else 20, init_from=f"{yesterday[0]}/model" if yesterday else None)
 fitted = net.fit(SparkSession.builder.getOrCreate().read.parquet(ratings))
 fitted.save(f"{today}/model")
 

@@ -49,9 +49,10 @@ def ratings(spark, folder, file):
         sys.argv = ["", *(f"{folder}/{part}" for part in (f"{name}.parquet", name, *before))]
         return runpy.run_path(str(Path(__file__).parents[1] / "examples/towers.py"), run_name="__main__")
 
+    spark.sparkContext.setCheckpointDir(f"{folder}/als")  # or its lineage overflows the stack
     rows = spark.read.csv(file, header=True, inferSchema=True).repartition(2)
     train, held, test = (part.localCheckpoint() for part in rows.randomSplit([8.0, 1.0, 1.0], 0))
-    als = ALS(maxIter=15, userCol="userId", itemCol="movieId", numUserBlocks=2, numItemBlocks=2)
+    als = ALS(maxIter=15, checkpointInterval=3, userCol="userId", itemCol="movieId", numUserBlocks=2, numItemBlocks=2)
     grid = itertools.product((16, 32, 96), (0.1, 0.15, 0.2))
     models = {(rank, decay): als.setRank(rank).setRegParam(decay).fit(train) for rank, decay in grid}
     best = max(models, key=lambda settings: score(models[settings], held))

@@ -5,6 +5,7 @@ import os
 import psutil
 import pytest
 import torch
+import towers
 from models import accuracy, estimator, frame, table
 from pyspark import TaskContext
 from torch import nn
@@ -34,6 +35,11 @@ def test_a_tensor_that_is_cached_on_first_use_follows_the_module_from_device_to_
     fitted = estimator(model_fn=CachedMask, validation=0.2).fit(df)
     assert fitted.module(torch.tensor(ids[3:5])).argmax(1).tolist() == [1, 1]
     assert accuracy(fitted.transform(df)) == 1
+
+
+def test_the_rows_of_raw_ids_reach_the_device_and_their_gradients_come_back(spark):
+    fitted = towers.estimator(validation=0.1).fit(rows := towers.clicks(spark))
+    assert accuracy(fitted.transform(rows)) > 0.97
 
 
 def test_a_python_worker_whose_kernel_has_asserted_is_not_used_again(spark, tmp_path):

@@ -1,7 +1,9 @@
 """Fits of models with tables of raw ids, and what they return."""
 
 import gc
+import json
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import lightning
 import numpy as np
 import onnxruntime
 import pytest
+import released_rows
 import torch
 from models import accuracy, column, table
 from pyspark.sql import functions as F
@@ -87,6 +90,15 @@ def test_a_table_that_travels_as_a_file_outlives_its_model_in_a_query(spark):
     assert column(scored, "output") == pytest.approx(expected)
     assert rows.agg(F.count_distinct("id"), F.count("id"), F.max("id")).first() == (20_000, 20_000, 19_999)
     assert column(best.orderBy("query"), "item").tolist() == products.argmax(1).tolist()
+
+
+def test_the_rows_of_format_1_open_in_a_saved_model_and_in_a_checkpoint(spark, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fixtures/rows-format-1", tmp_path / "copy")
+    then = json.loads((folder / "vectors.json").read_text())
+    assert vectors(sw.TorchModel.load(str(folder / "model")), "") == then
+    with sw.Job(layer := released_rows.model(), 1, checkpoint_dir=folder / "checkpoint") as job:
+        job.pull(layer)
+    assert layer.eval()(released_rows.IDS).tolist() == [then[text] for text in released_rows.IDS]
 
 
 class Pairs(nn.Module):

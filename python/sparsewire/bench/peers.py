@@ -8,7 +8,7 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -22,15 +22,16 @@ _BYTES_RECEIVED = struct.Struct("=128xQ")  # tcpi_bytes_received, in Linux's str
 
 
 @contextlib.contextmanager
-def group(method: str, store: Path, rank: int, workers: int) -> Iterator[None]:
-    """Joins the workers over gloo for the block."""
+def group(method: str, store: Path, rank: int, workers: int) -> Iterator[Callable[[], int]]:
+    """Joins the workers over gloo for the block. Gives a count of the bytes that this one has received."""
     if sys.platform != "linux":
         raise WorkloadError(f"the bytes of {method} can be counted only on Linux")
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     timeout = datetime.timedelta(minutes=5)
+    earlier = _received()  # TorchRec keeps the sockets of an earlier group open
     dist.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=workers, timeout=timeout)
     try:
-        yield
+        yield lambda: sum(count for name, count in _received().items() if name not in earlier)
         dist.barrier()  # every rank has counted before any closes its sockets
     finally:
         dist.destroy_process_group()
@@ -50,13 +51,13 @@ def ddp(method: str, module: torch.nn.Module) -> torch.nn.Module:
     return wrapped
 
 
-def bytes_received() -> int:
-    """Sums the kernel's counts for this process's TCP sockets. Over all workers, that is each byte once."""
-    total = 0
+def _received() -> dict[str, int]:
+    """Returns the kernel's count for each TCP socket of this process. Over all workers, that is each byte once."""
+    counts = {}
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            if str(link.readlink()).startswith("socket:"):
+            if (name := str(link.readlink())).startswith("socket:"):
                 with socket.socket(fileno=os.dup(int(link.name))) as copy:
                     info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
-                total += _BYTES_RECEIVED.unpack(info)[0]
-    return total
+                counts[name] = _BYTES_RECEIVED.unpack(info)[0]
+    return counts

@@ -129,6 +129,7 @@ class Trainer:
     def train(self, order: Order) -> dict[str, Any]:
         with contextlib.ExitStack() as stack:
             module, worker, diloco = self._module.train(), None, None
+            received: Callable[[], int] = int  # which gives 0
             if order["ticket"]:
                 stack.enter_context(_reporting_divergence())
                 ticket, wait_for = Ticket(**order["ticket"]), 1 if self._attempt else self._workers
@@ -138,7 +139,8 @@ class Trainer:
             elif order["method"] not in ("solo", "pooled"):
                 if self._adapter.keyed:
                     raise WorkloadError(f"{order['method']} cannot train an sw.Embedding: give it a table with a size")
-                stack.enter_context(peers.group(order["method"], Path(order["store"]), self._rank, self._workers))
+                group = peers.group(order["method"], Path(order["store"]), self._rank, self._workers)
+                received = stack.enter_context(group)
                 if order["outer"]:
                     self._read_mark(0)  # the same start for all, without the bytes of a broadcast
                     buffers = [tensor["name"] for tensor in self._adapter.layout if tensor["kind"] == "buffer"]
@@ -150,13 +152,17 @@ class Trainer:
                     self._rates += module.rates
                 else:
                     module = peers.ddp(order["method"], module)
-            return self._take_steps(module, worker, diloco, order)
+            return self._take_steps(module, worker, diloco, received, order)
 
     def _take_steps(
-        self, module: torch.nn.Module, worker: Worker | None, diloco: DiLoCo | None, order: Order
+        self,
+        module: torch.nn.Module,
+        worker: Worker | None,
+        diloco: DiLoCo | None,
+        received: Callable[[], int],
+        order: Order,
     ) -> dict[str, Any]:
         nominal = self._batch_size
-        received = peers.bytes_received if diloco or module is not self._module else lambda: 0
         done, left, marked, brake = 0, order["steps"] * nominal, 0, _Brake()
         if worker:
             worker.plan(left, (self._shares[0].end - self._shares[0].first) // self._workload.overlap)

@@ -19,6 +19,7 @@ rows.write.parquet(f"{folder}/rows")
 df = spark.read.parquet(f"{folder}/rows")
 if settings.pop("sort", False):
     df = df.orderBy("label")
+raw_ids = settings.pop("raw_ids", False)
 
 
 def step(module, optimizer, batch):
@@ -50,6 +51,20 @@ result = {
     "shuffle_bytes": fitted.summary.shuffle_bytes,
     "package_bytes": fitted.summary.package_bytes,
 }
+if raw_ids:  # among nulls, and too large for a float; the table is too large to travel inside a task
+    ids = spark.range(1200, numPartitions=2).selectExpr(
+        "IF(id > 0, id + 4611686018427387904, NULL) user", "id % 2 label"
+    )
+
+    def build():
+        return torch.nn.Sequential(sw.Embedding(256), torch.nn.Linear(256, 1))
+
+    fitted = sw.TorchEstimator(model_fn=build, task="binary", features_col="user", servers=settings.get("servers")).fit(
+        ids
+    )
+    rows, scored = fitted.table("0"), fitted.transform(ids)
+    del fitted
+    result["raw_ids"] = [sw.top_k(rows, rows, 1).count(), scored.where("prediction = label").count()]
 spark.stop()
 with open(os.environ["RESULT"], "w") as file:  # noqa: PTH123
     json.dump(result, file)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from processes import eventually
 
 
@@ -47,7 +48,8 @@ def test_spark_connect_with_standing_servers(daemon, free_port, bare_python, sta
     with daemon(*server, *flags, env=os.environ | {"PYSPARK_PYTHON": str(bare_python)}) as says:
         eventually(lambda: says("Spark Connect server started"), seconds=100)
         remote = {"SPARK_REMOTE": f"sc://127.0.0.1:{port}"}
-        result = run_job(sys.executable, env=remote, servers=[standing(), standing()], sort=True)
+        result = run_job(sys.executable, env=remote, servers=[standing(), standing()], sort=True, raw_ids=True)
+    assert result.raw_ids == pytest.approx([1199, 1150], abs=50)
     assert result.workers == 2
     assert result.shuffle_bytes > 10_000
 
@@ -56,7 +58,8 @@ def test_spark_3_5(tools, bare_python, run_job):
     (home,) = tools.glob("spark-3.5.*/pyspark")
     flags = ["--master", "local[3]", "--conf=spark.ui.enabled=false", f"--conf=spark.pyspark.python={bare_python}"]
     launcher = ["sparsewire", "submit", "--no-runtime", *flags, f"--conf=spark.pyspark.driver.python={sys.executable}"]
-    result = run_job(*launcher, env={"SPARK_HOME": str(home)}, sort=True, shards_on="executors")
+    result = run_job(*launcher, env={"SPARK_HOME": str(home)}, sort=True, shards_on="executors", raw_ids=True)
+    assert result.raw_ids == pytest.approx([1199, 1150], abs=50)
     assert result.spark.startswith("3.5.")
     assert result.workers == 2
     assert result.shuffle_bytes > 10_000

@@ -74,8 +74,13 @@ class Parcel:
         return Address(self._name, self._contents, tuple(_withdrawn[-256:]))
 
     def hold_for(self, part: Callable[[], Any]) -> None:
-        """Keeps the file while the JVM keeps the object that `part` returns. A DataFrame may outlive its model."""
-        if self._contents is None and isinstance(self._session, Classic):
+        """Keeps the file while the JVM keeps the object that `part` returns. A DataFrame may outlive its model.
+
+        Where the JVM cannot be asked, the file stays as long as the session.
+        """
+        if not isinstance(self._session, Classic):
+            self._session.kept.add(self)
+        elif self._contents is None:
             with _lock:
                 _read.append((self._session.spark._jvm.java.lang.ref.WeakReference(part()), self))
                 if len(_read) == 1:

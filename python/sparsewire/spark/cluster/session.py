@@ -52,6 +52,8 @@ class Session(ABC):
         #: For files that executors may ask for as long as the application runs.
         self.folder = Path((scratch := tempfile.TemporaryDirectory(prefix="sparsewire-files-")).name)
         self._scratch = scratch
+        #: What its queries may need for as long as it lasts.
+        self.kept: set[object] = set()
         self._sent: set[Path] = set()
         self._sending = threading.Lock()
 

@@ -40,7 +40,7 @@ def _pick(columns: Sequence[Any], rows: Any) -> list[Any]:
 def _to_batch(column: Any, source: Source, *, training: bool = False) -> Any:
     if source.raw and source.text:
         column = raw_ids.keys_of(column, source, remember=training)
-        column = column if source.padding else to_numpy(column)
+        column = column if source.padding else to_numpy(column).copy()  # Arrow's memory is read-only
     if source.padding:
         return padding.to_batch(column, source.padding)
     if source.vector:
