@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 import released_rows
 import torch
+from manual import blocks
 from models import accuracy, column, table
 from pyspark.sql import functions as F
 from torch import nn
@@ -71,6 +72,8 @@ def test_init_from_keeps_each_known_row_and_adds_the_new(spark, fitted, tmp_path
     assert {user - 2**62 for user in before if after[user] == before[user]} == set(range(30))
     assert vectors(again, "items").keys() == {"tea", "ü", "", "rice"}
     assert accuracy(again.transform(clicks(spark, range(50)))) > 0.97
+    with pytest.raises(sw.DataError, match='"user" was trained with numbers as ids, and now has strings'):
+        estimator(init_from=fitted).fit(clicks(spark).withColumn("user", F.col("user").cast("string")))
 
 
 def test_a_table_that_travels_as_a_file_outlives_its_model_in_a_query(spark):
@@ -99,6 +102,16 @@ def test_the_rows_of_format_1_open_in_a_saved_model_and_in_a_checkpoint(spark, t
     with sw.Job(layer := released_rows.model(), 1, checkpoint_dir=folder / "checkpoint") as job:
         job.pull(layer)
     assert layer.eval()(released_rows.IDS).tolist() == [then[text] for text in released_rows.IDS]
+
+
+def test_the_manuals_towers_need_no_other_weights(spark):
+    rng = np.random.default_rng(0)
+    users, items = rng.integers(10, size=(2, 6000))
+    rows = table(spark, user=users, basket=items[:, None], label=(users + items) % 2)
+    exec(blocks("recommenders.md")[0], names := {"sw": sw, "nn": nn, "clicks": rows})
+    best = names["best"].where("rank <= 5").collect()
+    assert len(best) == 50
+    assert all((row["query"] + row["item"]) % 2 for row in best)
 
 
 class Pairs(nn.Module):

@@ -60,7 +60,7 @@ class _Rows(torch.autograd.Function):
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
         if ctx.learn:
             ctx.learn(gradients[0].detach())
-        return ctx.lacking @ gradients[0], None, None, None
+        return gradients[0].T @ ctx.lacking, None, None, None
 
 
 class KeyedLayer(torch.nn.Module):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,8 @@ from pyspark.sql import types as T
 from ...core.errors import DataError
 from ...core.keyed import keys as keying
 from ...core.keyed.keys import LOWEST, NULL
-from ...frameworks.signature import Source
+from ...core.keyed.table import KeyedTable
+from ...frameworks.signature import SIZELESS, Source
 
 
 def candidates(sources: Sequence[Source], rows: DataFrame) -> list[Source]:
@@ -26,6 +27,19 @@ def candidates(sources: Sequence[Source], rows: DataFrame) -> list[Source]:
         return source.role == "feature" and not source.decoded and isinstance(kind, (T.IntegralType, T.StringType))
 
     return [dataclasses.replace(s, raw=may_be(s, f.dataType)) for s, f in zip(sources, rows.schema, strict=True)]
+
+
+def check_kinds(sources: Sequence[Source], tables: Mapping[str, KeyedTable]) -> None:
+    """Refuses to start from rows of which the columns could find none."""
+    for name, table in tables.items():
+        feeding = [s for s in sources if any(t.size == SIZELESS and t.name == name for t in s.tables)]
+        if feeding and (file := table.file()).rows and all(s.text != bool(file.named) for s in feeding):
+            raise other_kind(feeding[0])
+
+
+def other_kind(source: Source) -> DataError:
+    then, now = ("numbers", "strings") if source.text else ("strings", "numbers")
+    return DataError(f'column "{source.name}" was trained with {then} as ids, and now has {now}: cast it')
 
 
 def without_null_arrays(column: pa.Array, source: Source) -> pa.Array:

@@ -28,7 +28,7 @@ from ..cluster import functions, profiles, shipping
 from ..cluster.hosting import HostedJob
 from ..cluster.session import session_of
 from ..cluster.tasks import Tasks
-from ..data import partitions, selection
+from ..data import partitions, raw_ids, selection
 from . import batch_norm, driver, final_model, metrics, partitioning, reindexing, resuming, scoring, trial_runner
 from .callbacks import Callbacks
 from .delivery import Delivery
@@ -105,6 +105,7 @@ class Fit:
             layout = arrangement.layout
             self._job_settings = replace(self._job_settings, period=arrangement.period, density=arrangement.density)
             self._settle(arrangement.rows, start, check)
+            raw_ids.check_kinds(self._spec.signature.sources, adapter.keyed)
             if settings.checkpoint_dir:
                 self._identity = resuming.identity(settings, self._spec.sources, arrangement.rows, self.model)
             elif self._hosted:  # a shard's state is lost with its executor

@@ -21,7 +21,7 @@ from ...frameworks.signature import SIZELESS, Returned, Signature, Source
 from ..cluster import resources
 from ..cluster.parcels import Parcel
 from ..cluster.tasks import Tasks
-from ..data import arrow_columns, columns
+from ..data import arrow_columns, columns, raw_ids
 from ..fit import task
 from ..fit.model_spec import ModelSpec
 from . import predictions, returned
@@ -125,8 +125,7 @@ def _for_columns(signature: Signature, found: Sequence[Source]) -> Signature:
         ]
     for old, new in zip(trained, found, strict=True):
         if old.tables and old.tables[0].size == SIZELESS and old.text != new.text:
-            kinds = ("numbers", "strings") if new.text else ("strings", "numbers")
-            raise DataError(f'column "{new.name}" was trained with {kinds[0]} as ids, and now has {kinds[1]}: cast it')
+            raise raw_ids.other_kind(new)
     sources = [
         dataclasses.replace(
             old,
