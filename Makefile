@@ -133,7 +133,7 @@ test-oldest: setup
 	$(UV_INSTALL) --python $(OLDEST) --resolution lowest-direct --requirement pyproject.toml --extra spark --extra torch --extra keras --extra caffe
 	$(BIN)/uv pip freeze --quiet --python $(OLDEST) >$(OLDEST)/pins
 	$(UV_INSTALL) --python $(OLDEST) --constraint $(OLDEST)/pins pytest pytest-timeout pytest-xdist psutil scikit-learn onnxruntime
-	set -e; for tests in 'test_estimator.py test_pipeline.py test_columns.py test_features.py test_tables.py test_caffe_stages.py' tfkeras; do \
+	set -e; for tests in 'test_estimator.py test_pipeline.py test_columns.py test_features.py test_tables.py test_keyed_layers.py test_keyed_jobs.py test_top_k.py test_caffe_stages.py' tfkeras; do \
 		(cd python/tests && PYTHONPATH=$(CURDIR)/python ../../$(OLDEST)/bin/pytest --numprocesses=2 --dist=loadfile -m 'not long' -k '$(NOT_OLDEST)' $$tests); \
 	done
 

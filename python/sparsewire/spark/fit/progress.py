@@ -23,6 +23,7 @@ class ProgressBar:
             mininterval=0 if interactive else 10,  # a log file needs few lines
             miniters=0,
             dynamic_ncols=interactive,
+            ncols=None if interactive else 130,  # an older tqdm would cut a log's lines at COLUMNS
             disable=not shown,
         )
 
