@@ -1,6 +1,5 @@
 """Large models, whose weights pass between a loop and its agent one fragment at a time."""
 
-import itertools
 import math
 import time
 
@@ -65,11 +64,17 @@ def test_a_lone_worker_trains_as_a_plain_loop_and_its_successor_goes_on_from_its
 
 @pytest.mark.parametrize("settings", [{}, {"shards": 2, "staleness": 2}], ids=["defaults", "two shards"])
 def test_what_one_worker_learns_reaches_every_fragment_of_another(settings):
+    def most_left(model):
+        lengths = ([getattr(m, name).float().flatten(1).norm(dim=1) for m in (model, start)] for name in names)
+        return max((now / first).max() for now, first in lengths)
+
     busy, idle, pulled, start = Large(), Large(), Large(), Large()
+    names = "wide", "kernel", "narrow"
     with sw.Job(busy, 2, **settings) as job:
         with sw.Worker(job.ticket, busy, 0) as first, sw.Worker(job.ticket, idle, 1) as second:
             deadline = time.monotonic() + 120
-            while job.summary.exchanges < 16 and time.monotonic() < deadline:
+            while job.summary.exchanges < 16 or most_left(idle) > 0.3:
+                assert time.monotonic() < deadline
                 for _ in range(4):
                     busy.shrink()
                     first.step(), second.step()
@@ -80,9 +85,7 @@ def test_what_one_worker_learns_reaches_every_fragment_of_another(settings):
             with first.center():
                 assert all(map(torch.equal, before, (busy.wide, busy.kernel)))
         job.pull(pulled)
-    for model, name in itertools.product((idle, pulled), ("wide", "kernel", "narrow")):
-        left = getattr(model, name).float().flatten(1).norm(dim=1) / getattr(start, name).float().flatten(1).norm(dim=1)
-        assert left.max() < 0.4
+    assert most_left(pulled) < 0.4
 
 
 def test_the_shared_memory_of_a_worker_holds_a_fragment_and_not_the_model():
