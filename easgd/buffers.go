@@ -72,7 +72,7 @@ func (c centerBuffers) decode(v *sparse.Vector, id int, body []byte) error {
 	return decode(v, body, c.blocks[id].Len, true)
 }
 
-func (c centerBuffers) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
+func (c centerBuffers) absorb(id int, q *sparse.Vector, from Origin) {
 	m := &c.means[id]
 	if m.samples == nil {
 		m.samples = map[int]bufferSample{}

@@ -24,7 +24,7 @@ type Center struct {
 	initial string
 
 	locks []sync.Mutex // guard c and the parts, block by block
-	// c is the same memory as p under a rule that Copies, and for the dense weights under one with Rounds.
+	// c is the same memory as p under a rule that Copies, for the dense weights under one with Rounds, and for tables.
 	c [][]float32
 
 	publishing   sync.Mutex  // guards what follows; taken before any block's lock
@@ -46,14 +46,14 @@ func NewCenter(rule Rule, blocks []Block, values []float32) (*Center, error) {
 		return nil, err
 	}
 	c.p, c.initial = slices.Clone(c.c), digest(c.c)
-	for id := range blocks {
-		if _, dense := slices.BinarySearch(c.kinds.dense, id); !rule.Copies && (!rule.Rounds || !dense) {
+	for id, b := range blocks {
+		if _, dense := slices.BinarySearch(c.kinds.dense, id); !rule.Copies && b.Width == 0 && (!rule.Rounds || !dense) {
 			c.p[id] = slices.Clone(c.c[id])
 		}
 	}
 	c.parts.byBlock = make([]centerPart, len(blocks))
 	addPart(&c.parts, c, c.kinds.dense, rule.centerDense)
-	addPart(&c.parts, c, c.kinds.tables, rule.centerTables)
+	addPart(&c.parts, c, c.kinds.tables, newCenterTables)
 	addPart(&c.parts, c, c.kinds.buffers, newCenterBuffers)
 	addPart(&c.parts, c, c.kinds.shared, newCenterShared)
 	c.log.limit = countValues(blocks, c.kinds.weights()) // a quarter of what a snapshot costs
@@ -79,7 +79,7 @@ func (c *Center) Apply(push Push, from Origin) {
 	for _, b := range push {
 		if part := c.parts.byBlock[b.id]; part.decode(v, b.id, b.body) == nil { // as it was in Check
 			c.locks[b.id].Lock()
-			part.absorb(b.id, b.body, v, from)
+			part.absorb(b.id, v, from)
 			c.locks[b.id].Unlock()
 		}
 	}
@@ -174,13 +174,15 @@ func (c *Center) adopt(replica Update) error {
 	var v sparse.Vector
 	has := make([]bool, len(c.blocks))
 	err := replica.Each(len(c.blocks), func(id int, body []byte) error {
-		has[id] = true
+		if has[id] = true; c.blocks[id].Width > 0 {
+			return errTable
+		}
 		return decode(&v, body, c.blocks[id].Len, true)
 	})
 	if err != nil {
 		return err
 	}
-	for _, id := range c.kinds.weights() {
+	for _, id := range c.kinds.dense {
 		if !has[id] {
 			return &BlockError{id, errors.New("it is missing from the replica")}
 		}

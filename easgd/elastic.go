@@ -39,6 +39,6 @@ func (*elasticWorker) release(bool) {}
 
 type elasticCenter struct{ denseCenter }
 
-func (e elasticCenter) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
+func (e elasticCenter) absorb(id int, q *sparse.Vector, from Origin) {
 	q.AddTo(e.c[id], float32(elasticGain*from.share()))
 }

@@ -16,7 +16,7 @@ const fadingShare = 0.25
 // Follow is the rule under which workers hand over all that they send, and move with the centre.
 var Follow = Rule{
 	Follows: true, Rowwise: true,
-	workerDense: newFollower, workerTables: newWorkerTables, centerTables: newCenterTables,
+	workerDense: newFollower,
 	centerDense: func(c *Center, ids []int) centerPart { return newFollowCenter(c, ids, 1) },
 }
 
@@ -90,7 +90,7 @@ func (f followCenter) publish(o PublishOptions) (Update, error) {
 // absorb gives a push more than its share of a mean. Followers learn from different rows,
 // so much of what one finds is news to the others, and a mean would dilute it. A push that
 // lags may repeat what has been published since, so it gets less of that gain.
-func (f followCenter) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
+func (f followCenter) absorb(id int, q *sparse.Vector, from Origin) {
 	heat := math.Float64frombits(f.heat.Load())
 	if from.Last || heat == 0 || from.Workers == 1 {
 		q.AddTo(f.c[id], float32(from.share()))

@@ -14,14 +14,12 @@ var Lone = Rule{
 	workerDense: func(r *Replica, ids []int) workerPart {
 		return &loneWorker{newDenseWorker(r, ids, func(id int, q *sparse.Vector) { q.AddTo(r.r[id], 1) })}
 	},
-	workerTables: func(r *Replica, ids []int) workerPart { return loneTables{tablesOf(r, ids)} },
-	centerDense:  newLoneCenter,
-	centerTables: newLoneCenter,
+	centerDense: func(c *Center, _ []int) centerPart { return loneCenter{c} },
 }
 
 // Unpruned reports whether a push of that density would carry every weight as float32 anyway.
 func (r *Replica) Unpruned(density float64) bool {
-	return len(r.kinds.tables) == 0 && compressionAt(density, countValues(r.blocks, r.kinds.dense)) == lossless
+	return compressionAt(density, countValues(r.blocks, r.kinds.dense)) == lossless
 }
 
 type loneWorker struct{ denseWorker }
@@ -37,7 +35,7 @@ func (w *loneWorker) take(fragment int, o PushOptions) {
 			copy(w.r[id], x)
 		} else {
 			ws.v.Reset()
-			takeValues(&ws.v, x, w.r[id], 0, len(x))
+			takeValues(&ws.v, x, w.r[id])
 		}
 		clear(w.x[id])
 		return ws.encoder.Append(run, id, w.blocks[id].Len, &ws.v, sparse.Exact)
@@ -59,33 +57,6 @@ func (*loneWorker) owes(int) bool     { return false }
 func (*loneWorker) give(int, float32) {}
 func (*loneWorker) release(bool)      {}
 
-type loneTables struct{ *workerTables }
-
-func (t loneTables) push(u Update, o PushOptions) (Update, error) {
-	if !o.Values {
-		rows, err := t.encode(o, t.writeMoves(o))
-		t.each(rows, func(id int, q *sparse.Vector) { q.AddTo(t.r[id], 1) })
-		return append(u, rows...), err
-	}
-	rows, err := t.encode(o, func(id int, named []uint16) (err error) {
-		b := t.blocks[id]
-		if t.v.Reset(); !o.Partial {
-			takeValues(&t.v, t.x[id], t.r[id], 0, b.Len)
-		}
-		for _, row := range named {
-			takeValues(&t.v, t.x[id], t.r[id], int(row)*b.Width, (int(row)+1)*b.Width)
-		}
-		run := t.run()
-		if *run, err = t.encoder.Append(*run, id, b.Len, &t.v, sparse.Exact); err != nil {
-			return &BlockError{id, err}
-		}
-		return nil
-	})
-	return append(u, rows...), err
-}
-
-func (loneTables) release(bool) {}
-
 // nearlyAllDiffer reports whether the indices of those that do would take much time to save few bytes.
 func nearlyAllDiffer(x, replica []float32) bool {
 	equal := 0
@@ -97,28 +68,23 @@ func nearlyAllDiffer(x, replica []float32) bool {
 	return 16*equal < len(x)
 }
 
-// takeValues adds to v, and to a replica, the weights from one place to another that differ from the replica's.
-func takeValues(v *sparse.Vector, x, replica []float32, from, to int) {
-	for i := from; i < to; i++ {
+// takeValues adds to v, and to a replica, the weights that differ from the replica's.
+func takeValues(v *sparse.Vector, x, replica []float32) {
+	for i := range x {
 		if x[i] != replica[i] {
 			v.Indices, v.Values, replica[i] = append(v.Indices, uint16(i)), append(v.Values, x[i]), x[i]
 		}
 	}
 }
 
-// loneCenter treats tables as any other weights.
 type loneCenter struct{ *Center }
 
-func newLoneCenter(c *Center, _ []int) centerPart { return loneCenter{c} }
-
 func (l loneCenter) decode(v *sparse.Vector, id int, body []byte) error {
-	return decodeRows(v, body, l.blocks[id].Len)
+	return sparse.Decode(v, body, l.blocks[id].Len)
 }
 
-func (l loneCenter) absorb(id int, body []byte, q *sparse.Vector, from Origin) {
-	switch c, decay := l.c[id], sparse.Decay(body); {
-	case decay > 0:
-		addDecay(c, c, decay)
+func (l loneCenter) absorb(id int, q *sparse.Vector, from Origin) {
+	switch c := l.c[id]; {
 	case !from.Values:
 		q.AddTo(c, 1)
 	case len(q.Indices) == 0:

@@ -32,7 +32,7 @@ type centerPart interface {
 	// decode reads one block of a push into v, and needs no lock.
 	decode(v *sparse.Vector, id int, body []byte) error
 	// absorb adds that block to the centre.
-	absorb(id int, body []byte, q *sparse.Vector, from Origin)
+	absorb(id int, q *sparse.Vector, from Origin)
 	// publish moves p, and returns the move. That is valid until the next call.
 	publish(o PublishOptions) (Update, error)
 	// read appends the centre's values of one block to dst.

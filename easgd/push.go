@@ -41,7 +41,7 @@ func (c *Center) Check(u Update) (push Push, _ error) {
 		if again && !layered.add(v) {
 			return errRepeated
 		}
-		push, has[id], previous = append(push, encodedBlock{id, body}), len(v.Values) > 0, id // a decay comes before its block's rows
+		push, has[id], previous = append(push, encodedBlock{id, body}), true, id
 		return nil
 	})
 	return push, err

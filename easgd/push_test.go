@@ -35,7 +35,7 @@ func TestABlockMayComeInLayersThatShareNoCoordinate(t *testing.T) {
 
 func FuzzCheck(f *testing.F) {
 	f.Add(slices.Concat(layer(0, 1), layer(0, 0, 2), layer(1, 8)))
-	f.Add(sparse.AppendDecay(nil, 2, 0.5))
+	f.Add(layer(2, 1))
 	f.Fuzz(func(t *testing.T, run []byte) {
 		c := newCluster(t, Follow, 0.5, []Block{{Len: 9}, {Len: 9}, {Len: 9, Width: 3}}, make([]float32, 27), 1)
 		if push, err := c.center.Check(Update{run}); err == nil {

@@ -24,23 +24,21 @@ type Replica struct {
 	// due has, for each unpublished push, the first version that takes it into account, or 0 until Release.
 	due []uint64
 
-	corrected  []rowSet // by block, after a push that was Partial
-	tableBytes int
-	adopted    bool
+	adopted bool
 }
 
 // NewReplica starts from the weights now in x, which has one slice a block and
 // is the staging copy from then on.
 func NewReplica(rule Rule, blocks []Block, x [][]float32) *Replica {
-	r := &Replica{rule: rule, blocks: blocks, kinds: partition(blocks), x: x, r: perWeight[float32](blocks, nil)}
-	for id, b := range blocks {
-		if b.Fragment == 0 {
-			copy(r.r[id], x[id])
-		}
+	r := &Replica{rule: rule, blocks: blocks, kinds: partition(blocks), x: x}
+	r.r = perWeight[float32](blocks, slices.Concat(r.kinds.dense, r.kinds.untrained()))
+	for _, id := range r.kinds.tables {
+		r.r[id] = x[id]
 	}
+	r.Prime(0)
 	r.parts.byBlock = make([]workerPart, len(blocks))
 	addPart(&r.parts, r, r.kinds.dense, rule.workerDense)
-	addPart(&r.parts, r, r.kinds.tables, rule.workerTables)
+	addPart(&r.parts, r, r.kinds.tables, newWorkerTables)
 	addPart(&r.parts, r, r.kinds.buffers, newWorkerBuffers)
 	addPart(&r.parts, r, r.kinds.shared, newWorkerShared)
 	if dense := r.kinds.dense; len(dense) > 0 && blocks[dense[0]].Fragment > 0 {
@@ -52,7 +50,7 @@ func NewReplica(rule Rule, blocks []Block, x [][]float32) *Replica {
 // Prime starts a fragment from the weights now in x.
 func (r *Replica) Prime(fragment int) {
 	for id, b := range r.blocks {
-		if b.Fragment == fragment {
+		if b.Fragment == fragment && b.Width == 0 {
 			copy(r.r[id], r.x[id])
 		}
 	}
@@ -92,10 +90,6 @@ type PushOptions struct {
 	Values bool
 	// Buffers adds those that have changed since they last travelled, and Shared only the shared ones.
 	Buffers, Shared bool
-	// Partial says that of the tables, x holds only Rows. They must include all that have moved since a push last
-	// took them. Any other waits in the weights for a push that is not partial.
-	Partial bool
-	Rows    []Row
 }
 
 // Push encodes q. It leaves -a*q in x or, for a follower, zeros until Release. The update is valid until the next Push that is no Skip.
@@ -161,7 +155,6 @@ func (r *Replica) releaseOldest(inCenter bool) {
 // Target turns the correction in x into weights, so that a worker which moves the given share
 // of the way there takes the whole correction, and also drops that share of what it has
 // learnt since its Push. That push must have been under a rule with Rounds, and must have been released.
-// The rows of tables keep their plain correction.
 func (r *Replica) Target(share float32) {
 	for _, id := range r.kinds.dense {
 		if r.fragmented == nil {
@@ -177,28 +170,15 @@ func toTarget(x, replica []float32, share float32) {
 	}
 }
 
-// Corrected follows an exchange that was Partial. It returns the rows in which x holds a correction.
-func (r *Replica) Corrected() (rows []Row) {
-	for id, set := range r.corrected {
-		for _, row := range set.rows {
-			rows = append(rows, Row{id, int(row)})
-		}
-	}
-	return rows
-}
-
 // TakeAdopted reports whether, since it was last called, x has taken another worker's shared buffers. They replace the worker's own.
 func (r *Replica) TakeAdopted() (adopted bool) {
 	adopted, r.adopted = r.adopted, false
 	return adopted
 }
 
-// TableBytes counts what the tables' rows have taken so far, in pushes and publications.
-func (r *Replica) TableBytes() int { return r.tableBytes }
-
-// Snapshot returns the replica's weights whole, and if asked its buffers.
+// Snapshot returns the replica's dense weights whole, and if asked its buffers.
 func (r *Replica) Snapshot(buffers bool) (Update, error) {
-	ids := r.kinds.weights()
+	ids := slices.Clip(r.kinds.dense)
 	if buffers {
 		ids = append(ids, r.kinds.untrained()...)
 	}
@@ -208,7 +188,7 @@ func (r *Replica) Snapshot(buffers bool) (Update, error) {
 // Stage overwrites x with the replica's values of a fragment or, given 0, of the blocks that have none.
 func (r *Replica) Stage(fragment int) {
 	for id, b := range r.blocks {
-		if b.Fragment == fragment {
+		if b.Fragment == fragment && b.Width == 0 {
 			copy(r.x[id], r.r[id])
 		}
 	}

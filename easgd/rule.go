@@ -14,7 +14,8 @@
 // reshapes the move before pruning, keeps a residual of its own, and chooses b for each round.
 //
 // A shard is a list of parts, each of which travels in its own way: the dense weights under the
-// rule, the tables row by row, the buffers as their workers' mean, and the shared buffers from one worker to all. See part.go.
+// rule, the buffers as their workers' mean, the shared buffers from one worker to all, and the tables' first values only to
+// a worker that lacks them. See part.go.
 package easgd
 
 import (
@@ -32,7 +33,7 @@ type Rule struct {
 	Rounds bool
 	// Banded says that each of a matrix's [Bands] must lie on one shard.
 	Banded bool
-	// Rowwise says that it can exchange tables row by row.
+	// Rowwise says that it leaves the rows of tables to travel by themselves. A baseline does not.
 	Rowwise bool
 	// Fragmented says that a worker can stage its dense weights one fragment at a time; see [Block].
 	Fragmented bool
@@ -41,18 +42,14 @@ type Rule struct {
 
 	// stateBytes is what a server keeps for each dense weight, beside c and p.
 	stateBytes int
-	// These make each end's part for some blocks. Only a rule that is Rowwise has tables.
-	workerDense, workerTables func(r *Replica, ids []int) workerPart
-	centerDense, centerTables func(c *Center, ids []int) centerPart
+	// These make each end's part for the dense weights.
+	workerDense func(r *Replica, ids []int) workerPart
+	centerDense func(c *Center, ids []int) centerPart
 }
 
 // StateBytes returns the most that a [Center] of these blocks keeps beside c, p and the buffers.
-func (r Rule) StateBytes(blocks []Block) (bytes int64) {
-	kinds := partition(blocks)
-	for _, id := range kinds.tables {
-		bytes += rowUseBytes * int64(blocks[id].Len/blocks[id].Width)
-	}
-	return bytes + int64(r.stateBytes)*int64(countValues(blocks, kinds.dense))
+func (r Rule) StateBytes(blocks []Block) int64 {
+	return int64(r.stateBytes) * int64(countValues(blocks, partition(blocks).dense))
 }
 
 const (

@@ -72,8 +72,8 @@ func newCenterShared(c *Center, ids []int) centerPart {
 	return centerShared{centerBuffers{c, make([]bufferMean, len(c.blocks))}, ids, make([]leader, len(c.blocks))}
 }
 
-func (c centerShared) absorb(id int, body []byte, q *sparse.Vector, from Origin) {
-	c.centerBuffers.absorb(id, body, q, from)
+func (c centerShared) absorb(id int, q *sparse.Vector, from Origin) {
+	c.centerBuffers.absorb(id, q, from)
 	switch l := &c.leaders[id]; {
 	case from.Last && from.Rank == l.rank:
 		*l = leader{}

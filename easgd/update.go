@@ -21,7 +21,7 @@ type Block struct {
 	// Linear marks the weights of a linear model, which [Whiten] does not whiten. Whitening shifts the point at
 	// which the workers' moves cancel, and such a model is trained until that shows.
 	Linear bool
-	// Width is set if the block is whole rows of a table, which are exchanged one by one. Only a
+	// Width is set if the block is whole rows of a table, as they were when the job began. Only a
 	// rule that is Rowwise can have such blocks.
 	Width int
 	// Fragment is set on a worker, from 1 up, if the block is staged only along with the others of that number. It

@@ -12,8 +12,8 @@ import "github.com/sparsewire/sparsewire/sparse"
 var Whiten = Rule{
 	Follows: true, Rounds: true, Banded: true, Rowwise: true, Fragmented: true,
 	stateBytes:  4*2 - 4, // four halves in the place of c; see roundMerger
-	workerDense: newWhitener, workerTables: newWorkerTables,
-	centerDense: newRoundMerger, centerTables: newCenterTables,
+	workerDense: newWhitener,
+	centerDense: newRoundMerger,
 }
 
 const (
@@ -39,13 +39,8 @@ func (ws *workspace) binThreshold(b Block, values []float32, density float64) fl
 	return max(ws.sampler.Threshold().Floor(), ws.sampler.ThresholdAt(density/4).Floor()/spread)
 }
 
-// perWeight returns zeros in the shape of some blocks or, without ids, of all.
+// perWeight returns zeros in the shape of some blocks.
 func perWeight[T any](blocks []Block, ids []int) [][]T {
-	if ids == nil {
-		for id := range blocks {
-			ids = append(ids, id)
-		}
-	}
 	all, parts := make([]T, countValues(blocks, ids)), make([][]T, len(blocks))
 	for _, id := range ids {
 		n := blocks[id].Len

@@ -91,7 +91,7 @@ func (m *roundMerger) missed(id int, from Origin) uint64 {
 }
 
 // absorb counts a push that lags for less, as it may repeat what has been published since.
-func (m *roundMerger) absorb(id int, _ []byte, q *sparse.Vector, from Origin) {
+func (m *roundMerger) absorb(id int, q *sparse.Vector, from Origin) {
 	if m.rounds[id].news = true; from.Last {
 		if m.owed[id] == nil {
 			m.owed[id] = make([]pruning.Half, m.blocks[id].Len)

@@ -8,7 +8,7 @@ const (
 	MaxKeyedWidth  = 1 << 12
 )
 
-// KeyedTable describes a table without a size, whose rows are found by 64-bit keys and live on the shards alone.
+// KeyedTable describes a table whose rows are found by 64-bit keys. One of raw ids has no size, and lives on the shards alone.
 type KeyedTable struct {
 	Name  string `json:"name"`
 	Width int    `json:"width"`
@@ -19,7 +19,15 @@ type KeyedTable struct {
 	MinCount int `json:"min_count"`
 	// ForgetAfter, unless it is 0, is how many jobs in a row may start from a row without training it.
 	ForgetAfter int `json:"forget_after"`
+
+	// A table that is in the layout begins at Offset there, and has the keys from 0 to Rows - 1. A shard holds how far
+	// each row has moved from its first values or, if it is Absolute, the values of those that have moved.
+	Rows, Offset int  `json:"-"`
+	Absolute     bool `json:"-"`
 }
+
+// Sized reports whether the table is in the layout.
+func (t KeyedTable) Sized() bool { return t.Rows > 0 }
 
 func (s Settings) validateKeyed() error {
 	if len(s.Keyed) > MaxKeyedTables {

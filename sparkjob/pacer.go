@@ -42,6 +42,8 @@ const (
 	stepMemory = 4
 	// undampedPeriod is the longest at which the workers keep their learning rates.
 	undampedPeriod = 16
+	// A run that is mostly tables gets so many rounds at least, unless that would make its period shorter than this.
+	tableRounds, leastTablePeriod = 85, 3
 	// periodSeconds leaves a round's pushes room to come before [UnpushedSeconds] have passed.
 	periodSeconds = 40
 	// UnpushedSeconds is the longest that a worker trains between pushes, unless a period or a bandwidth is set. It bounds
@@ -59,7 +61,8 @@ type Pacer struct {
 	course   Course
 	usual    int     // the period that the course calls for
 	eventual float64 // and the one that it will, once the run is no longer young
-	grows    bool    // whether the course counts
+	// Whether a long course lengthens the period, and a short one shortens it.
+	grows, shrinks bool
 
 	rate    float64 // in bits a second; 0 without a bandwidth
 	weights float64 // beside the tables
@@ -74,9 +77,11 @@ type Pacer struct {
 func NewPacer(s Settings, l Layout) *Pacer {
 	rate, _ := ParseRate(s.Bandwidth)
 	weights := s.Ruled(l).Weights()
-	// A longer period touches more rows of a table, so there it saves little and costs accuracy.
-	grows := s.ExchangeRule().Rounds && 2*weights > l.Weights() && len(s.Keyed) == 0
-	return &Pacer{settings: s, pacing: s.Pacing(), usual: s.Pacing().Period, grows: grows, rate: rate, weights: float64(weights)}
+	p := &Pacer{settings: s, pacing: s.Pacing(), usual: s.Pacing().Period, rate: rate, weights: float64(weights)}
+	// A longer period touches more rows of a table. So there a long one saves few bytes, and a short one costs few.
+	tables := s.Tables != "" && 2*weights <= l.Weights() || len(s.Keyed) > 0
+	p.grows, p.shrinks = !tables && s.ExchangeRule().Rounds, tables && !s.Lone
+	return p
 }
 
 // Pacing returns the one to use now.
@@ -126,6 +131,8 @@ func (p *Pacer) endRound(steps float64) {
 		first, grown := float64(s.Pacing().Period), 0.0
 		if p.grows {
 			grown = periodFor(steps, s.Workers)
+		} else if p.shrinks {
+			first = min(first, max(leastTablePeriod, steps/tableRounds))
 		}
 		if p.speed == 0 {
 			return max(first, grown)

@@ -26,7 +26,7 @@ type Report struct {
 	// StepSeconds is the mean time of those of the steps that had Batch samples, without waiting.
 	Batch       int     `json:"batch,omitempty"`
 	StepSeconds float64 `json:"step_seconds,omitempty"`
-	// TableBytes is what the rows of tables took in the exchange before, both ways and on all shards. It comes in a job with a bandwidth.
+	// TableBytes is what the rows of tables have taken since the push before, both ways and on all shards. It comes in a job with a bandwidth.
 	TableBytes int `json:"table_bytes,omitempty"`
 	// TooLarge is a batch that ran out of memory.
 	TooLarge int `json:"too_large,omitempty"`
@@ -89,7 +89,7 @@ func (r *Report) Merge(later Report) {
 		later.StepSeconds += share * (r.StepSeconds - later.StepSeconds)
 	}
 	later.Steps, later.Loss = later.Steps+r.Steps, cmp.Or(later.Loss, r.Loss)
-	later.Samples += r.Samples
+	later.Samples, later.TableBytes = later.Samples+r.Samples, later.TableBytes+r.TableBytes
 	later.Planned, later.Rows = max(later.Planned, r.Planned), max(later.Rows, r.Rows)
 	later.TooLarge, later.From = cmp.Or(later.TooLarge, r.TooLarge), cmp.Or(r.From, later.From)
 	later.Opening, later.Spike = cmp.Or(r.Opening, later.Opening), max(r.Spike, later.Spike)

@@ -2,11 +2,9 @@ package sparkjob
 
 import (
 	"slices"
-	"sort"
 	"strconv"
 	"strings"
 
-	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparse"
 )
 
@@ -37,7 +35,7 @@ func (s Settings) tables(l Layout) map[string]bool {
 }
 
 func (t Tensor) canBeTable() bool {
-	return t.Kind == Weight && len(t.Shape) == 2 && t.Shape[1] >= 1 && t.Shape[1] <= sparse.MaxBlockLen
+	return t.Kind == Weight && len(t.Shape) == 2 && t.Shape[0] >= 1 && t.Shape[1] >= 1 && t.Shape[1] <= sparse.MaxBlockLen
 }
 
 // Ruled returns the layout without the job's tables.
@@ -46,22 +44,11 @@ func (s Settings) Ruled(l Layout) Layout {
 	return slices.DeleteFunc(slices.Clone(l), func(t Tensor) bool { return tables[t.Name] })
 }
 
-// RowsAt returns the rows that start at the given places in the flat vector, and are in this shard's tables.
-func (s Shard) RowsAt(starts []int64) (rows []easgd.Row) {
-	for _, start := range starts {
-		at := int(start)
-		id := sort.Search(len(s), func(id int) bool { return at < s[id].Offset+s[id].Len })
-		if id < len(s) && s[id].Width > 0 && at >= s[id].Offset {
-			rows = append(rows, easgd.Row{Block: id, Index: (at - s[id].Offset) / s[id].Width})
-		}
+// RowTables returns all tables whose rows travel by themselves: those of raw ids, and then those of the layout.
+func (s Settings) RowTables(l Layout) []KeyedTable {
+	all := slices.Clone(s.Keyed)
+	for _, i := range s.TablePlaces(l) {
+		all = append(all, KeyedTable{Name: l[i].Name, Width: l[i].Shape[1], Rows: l[i].Shape[0], Offset: l[:i].Len(), Absolute: s.Lone})
 	}
-	return rows
-}
-
-// AppendStarts is the reverse of RowsAt.
-func (s Shard) AppendStarts(starts []int64, rows []easgd.Row) []int64 {
-	for _, row := range rows {
-		starts = append(starts, int64(s[row.Block].Offset+row.Index*s[row.Block].Width))
-	}
-	return starts
+	return all
 }

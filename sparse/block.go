@@ -72,10 +72,7 @@ func Decode(v *Vector, body []byte, blockLen int) error {
 	if n == 0 || n > uint64(blockLen) || coding == everyIndex && n != uint64(blockLen) {
 		return fmt.Errorf("%d values do not fit a block of %d", n, blockLen)
 	}
-	if v.Reset(); format == rowFormat {
-		return decodeRows(v, body, int(n), blockLen)
-	}
-	if coding != everyIndex {
+	if v.Reset(); coding != everyIndex {
 		var indices []byte
 		if indices, body, err = cutSized(body); err != nil {
 			return err

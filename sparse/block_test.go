@@ -223,7 +223,6 @@ func FuzzDecode(f *testing.F) {
 			f.Add(must(new(Encoder).Append(nil, 3, 900, v, q)), uint16(899))
 		}
 	}
-	f.Add(must(new(Encoder).AppendRows(nil, 3, 5, someRows(rng, 900, 5))), uint16(899))
 	packed := compress(nil, roaringBytes([]uint16{1, 5}))
 	f.Add(appendSized([]byte{0}, rawBody(roaringZstd, Sign, 2, packed, make([]byte, 5))), uint16(9))
 	f.Fuzz(func(t *testing.T, run []byte, last uint16) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sparsewire/sparsewire/arrowio"
+	"github.com/sparsewire/sparsewire/internal/keyed"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -191,7 +192,7 @@ func (j *Job) Pull(ctx context.Context, layout sparkjob.Layout, values []float32
 		return err
 	}
 	if !best {
-		return j.get(ctx, sparkjob.Request{}, values)
+		return j.read(ctx, sparkjob.Request{}, values)
 	}
 	for asked := -1; ; { // training may go on, and find a better epoch meanwhile
 		status, err := j.Status(ctx, false)
@@ -210,7 +211,16 @@ func (j *Job) PullBest(ctx context.Context, values []float32, epoch int) error {
 	if err := checkLen(values, j.layout); err != nil {
 		return err
 	}
-	return j.get(ctx, sparkjob.Request{Best: true, Epoch: epoch}, values)
+	return j.read(ctx, sparkjob.Request{Best: true, Epoch: epoch}, values)
+}
+
+// read is get, with the moves of the tables' rows.
+func (j *Job) read(ctx context.Context, request sparkjob.Request, values []float32) error {
+	s := j.ticket.Settings
+	if err := j.get(ctx, request, values); err != nil || len(s.TablePlaces(j.layout)) == 0 {
+		return err
+	}
+	return j.parts(ctx, keyed.Header{Best: request.Epoch, Sized: true})(keyed.Overlay(s.RowTables(j.layout), values))
 }
 
 // leastProgress is the bytes that a transfer must move in each of the job's timeouts. Polls and pings move fewer.

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -22,6 +23,9 @@ type Loop struct {
 
 // NewLoop joins a job, and loads its published centre into weights.
 func NewLoop(ctx context.Context, ticket Ticket, layout sparkjob.Layout, weights []float32, options Options) (*Loop, error) {
+	if len(ticket.Settings.RowTables(layout)) > 0 {
+		return nil, errors.New("a loop in Go cannot train a job with tables")
+	}
 	options.Window = make([]float32, ticket.Settings.WindowLen(layout))
 	l := &Loop{weights: weights, staging: slices.Clone(weights)}
 	var err error
@@ -86,7 +90,7 @@ func (l *Loop) obey(order Order) {
 	l.Order, l.obeyed = order, time.Now()
 	if l.machine.Add(order, l.weights); order.Copy {
 		copy(l.staging, l.weights)
-		l.Copied(Copied{Report: l.report})
+		l.Copied(l.report)
 		l.report = sparkjob.Report{}
 	}
 	if l.machine.Fill(order.CopyFragment, l.weights); order.AddFragment+order.CopyFragment > 0 {

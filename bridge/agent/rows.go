@@ -16,12 +16,15 @@ import (
 // pieceLen is the most bytes of a message about rows in one row of a packet.
 const pieceLen = 1 << 20
 
-// rowStream is a conversation with one shard about its keyed tables. It belongs to one goroutine at a time.
+// rowStream is a conversation with one shard about its tables. It belongs to one goroutine at a time.
 type rowStream struct {
 	ticket Ticket
 	shard  int
 	client *arrowio.Client
 	worker *sparkjob.Identity // nil for the job's owner
+
+	pushes    uint64
+	positions []uint64 // by table; see [keyed.Request]
 
 	stream *arrowio.Stream // nil until it is needed, and after an error
 	cancel context.CancelCauseFunc
@@ -78,24 +81,24 @@ func (s *rowStream) close() {
 	}
 }
 
-// Rows is a worker's way to the job's keyed tables. It belongs to one goroutine.
+// Rows is a worker's way to the rows of the job's tables. It belongs to one goroutine.
 type Rows struct {
-	ticket  Ticket
-	gate    *rowGate
+	// Tables are those of [sparkjob.Settings.RowTables].
+	Tables  []sparkjob.KeyedTable
+	worker  *Worker
 	streams []*rowStream
-	pushes  []uint64 // by shard
 }
 
 // Rows must be closed.
 func (w *Worker) Rows() (*Rows, error) {
-	r := &Rows{ticket: w.ticket, gate: &w.gate, pushes: make([]uint64, len(w.links))}
+	r := &Rows{Tables: w.ticket.Settings.RowTables(w.layout), worker: w}
 	for shard := range w.links {
 		client, err := w.ticket.dial(shard)
 		if err != nil {
 			r.Close()
 			return nil, err
 		}
-		r.streams = append(r.streams, &rowStream{ticket: w.ticket, shard: shard, client: client, worker: &w.id})
+		r.streams = append(r.streams, &rowStream{ticket: w.ticket, shard: shard, client: client, worker: &w.id, positions: make([]uint64, len(r.Tables))})
 	}
 	return r, nil
 }
@@ -111,37 +114,47 @@ func (r *Rows) Close() {
 // Exchange takes a request for each table, and returns once all shards hold what it pushes. It waits for one
 // that is out of reach, up to the job's timeout. The rows of a lone or an unpruned job always travel exactly.
 func (r *Rows) Exchange(ctx context.Context, requests []keyed.Request, exact bool) ([]keyed.Reply, error) {
-	s := r.ticket.Settings
+	w, s := r.worker, r.worker.ticket.Settings
 	exact = exact || s.Lone || s.Unpruned()
-	parts, replies := keyed.Split(s.Keyed, requests, s.Shards), make([][]keyed.Reply, s.Shards)
-	err := r.ticket.eachServer(ctx, func(_ context.Context, shard int) error {
-		h := keyed.Header{Op: keyed.OpExchange, Exact: exact}
-		if keyed.Pushes(parts[shard]) {
-			r.pushes[shard]++
-			h.Seq = r.pushes[shard]
-		} else if !slices.ContainsFunc(parts[shard], func(r keyed.Request) bool { return len(r.Wanted) > 0 }) {
-			return nil
+	parts, replies := keyed.Split(r.Tables, requests, s.Shards), make([][]keyed.Reply, s.Shards)
+	err := w.ticket.eachServer(ctx, func(_ context.Context, shard int) error {
+		h, stream, part := keyed.Header{Op: keyed.OpExchange, Exact: exact}, r.streams[shard], parts[shard]
+		for i := range part {
+			part[i].Position = stream.positions[i]
 		}
-		message, err := keyed.EncodeRequests(s.Keyed, parts[shard], exact)
-		if err == nil {
-			message, err = r.streams[shard].insist(ctx, h, message) // the stream outlives the group
+		if keyed.Pushes(part) {
+			stream.pushes++
+			h.Seq = stream.pushes
+		} else if len(r.Tables) == len(s.Keyed) && !slices.ContainsFunc(part, func(r keyed.Request) bool { return len(r.Wanted) > 0 }) {
+			replies[shard] = make([]keyed.Reply, len(part))
+			return nil // a table with a size always hears how far it has decayed
 		}
-		if err == nil {
-			replies[shard], err = keyed.DecodeReplies(s.Keyed, parts[shard], message, exact)
+		message, err := keyed.EncodeRequests(r.Tables, part, exact)
+		if err != nil {
+			return err
+		}
+		reply, err := stream.insist(ctx, h, message) // the stream outlives the group
+		if err != nil {
+			return err
+		}
+		w.rowBytes.Add(int64(len(message) + len(reply)))
+		replies[shard], err = keyed.DecodeReplies(r.Tables, part, reply, exact)
+		for i := range replies[shard] {
+			stream.positions[i] = replies[shard][i].Position
 		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	r.gate.done.Add(1)
-	for _, open := range r.gate.opened {
+	w.gate.done.Add(1)
+	for _, open := range w.gate.opened {
 		select {
 		case open <- struct{}{}:
 		default:
 		}
 	}
-	return keyed.Join(s.Keyed, requests, replies), nil
+	return keyed.Join(r.Tables, requests, parts, replies), nil
 }
 
 // rowGate holds a worker's reports back until the shards have the rows of the steps that they count.

@@ -78,11 +78,12 @@ func (j *Job) LoadRows(ctx context.Context, source RowSource) error {
 }
 
 // Part copies a file of a shard's rows, as [keyed.Header] describes it. It waits for a shard that is restarting.
-func (j *Job) Part(ctx context.Context, shard int, since keyed.Cut, best int, out io.Writer) (answer keyed.Answer, err error) {
+func (j *Job) Part(ctx context.Context, shard int, which keyed.Header, out io.Writer) (answer keyed.Answer, err error) {
+	which.Op = keyed.OpPart
 	stream, begun := j.rowStream(shard), false
 	defer stream.close()
 	err = retry(ctx, j.ticket.Settings.Deadline(), func() error {
-		answer, err = stream.call(ctx, keyed.Header{Op: keyed.OpPart, Since: since, Best: best}, nil, func(data []byte) error {
+		answer, err = stream.call(ctx, which, nil, func(data []byte) error {
 			begun = true
 			_, err := out.Write(data)
 			return err
@@ -95,13 +96,17 @@ func (j *Job) Part(ctx context.Context, shard int, since keyed.Cut, best int, ou
 	return answer, describeFailure(j.ticket.Servers[shard], err)
 }
 
-// Rows gives all the shards' rows, now or at the best epoch. Each table's come in the order of their hashes.
+// Rows gives all the shards' rows of raw ids, now or at the best epoch. Each table's come in the order of their hashes.
 func (j *Job) Rows(ctx context.Context, best int) RowSource {
+	return j.parts(ctx, keyed.Header{Best: best})
+}
+
+func (j *Job) parts(ctx context.Context, which keyed.Header) RowSource {
 	return func(f func(keyed.Row) error) error {
 		for shard := range j.clients {
 			in, out := io.Pipe()
 			go func() {
-				_, err := j.Part(ctx, shard, keyed.Cut{}, best, out)
+				_, err := j.Part(ctx, shard, which, out)
 				out.CloseWithError(err)
 			}()
 			err := keyed.Read(in, f)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sparsewire/sparsewire/arrowio"
@@ -20,9 +21,6 @@ type Need = exchange.Need
 
 // Order is an [exchange.Order].
 type Order = exchange.Order
-
-// Copied is an [exchange.Copied].
-type Copied = exchange.Copied
 
 // What a caller can ask for; see [exchange.Need].
 const (
@@ -54,7 +52,8 @@ type Worker struct {
 	started    time.Time
 	links      []*link
 	gate       rowGate
-	orders     chan Order // has room for one that came unasked, and the answer that crossed it
+	rowBytes   atomic.Int64 // since its latest report
+	orders     chan Order   // has room for one that came unasked, and the answer that crossed it
 	ended      chan struct{}
 	cancel     context.CancelCauseFunc
 	err        error // set before ended is closed
@@ -135,8 +134,9 @@ func (w *Worker) Ask(need Need, steps int64) {
 }
 
 // Copied is [exchange.Worker.Copied].
-func (w *Worker) Copied(c Copied) {
-	w.do(func(now float64) []exchange.Action { return w.machine.Copied(now, c) })
+func (w *Worker) Copied(report sparkjob.Report) {
+	report.TableBytes = int(w.rowBytes.Swap(0))
+	w.do(func(now float64) []exchange.Action { return w.machine.Copied(now, report) })
 }
 
 // Passed is [exchange.Worker.Passed].

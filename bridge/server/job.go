@@ -25,7 +25,7 @@ type job struct {
 	intake      chan struct{}
 	budget      exchange.Budget
 
-	rows     *keyed.Store // nil without keyed tables
+	rows     *keyed.Store // nil without tables
 	rowBytes atomic.Int64
 
 	meter     arrowio.Meter
@@ -54,7 +54,7 @@ func (s *service) newJob(d sparkjob.Description, token tokenHash) *job {
 }
 
 func (j *job) options() exchange.Options {
-	return exchange.Options{Stores: j.store != nil, Budget: j.budget}
+	return exchange.Options{Stores: j.store != nil, Budget: j.budget, RowSquares: j.rowSquares}
 }
 
 // start writes what must be stored before anybody is served, and sets the job's clock going.
@@ -169,7 +169,9 @@ func (j *job) status(detail bool) sparkjob.Status {
 		status.DenseBytes += j.Settings.DenseBytes(j.rows.Values(), max(0, status.Steps-status.Inherited))
 	}
 	if status.Traffic, status.Hosts = j.traffic(), []string{arrowio.Hostname()}; detail {
-		status.Tensors = j.counts.byTensor(j.Layout, j.center.Shard)
+		if status.Tensors = j.counts.byTensor(j.Layout, j.center.Shard); j.rows != nil {
+			j.rows.AddTraffic(status.Tensors)
+		}
 	}
 	return status
 }

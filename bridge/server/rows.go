@@ -19,9 +19,9 @@ import (
 // pieceLen is the most bytes of a message about rows in one row of a packet.
 const pieceLen = 1 << 20
 
-// openRows takes up the job's keyed tables, if it has any. Without a state folder they need one for their parts.
+// openRows takes up the job's tables, if it has any. Without a state folder they need one for their parts.
 func (j *job) openRows(s *service) (err error) {
-	if len(j.Settings.Keyed) == 0 {
+	if len(j.Settings.RowTables(j.Layout)) == 0 {
 		return nil
 	}
 	o := keyed.Options{Dir: filepath.Join(s.StateDir, j.Job, "rows"), Logged: j.store != nil, Synced: j.store != nil && !s.Scratch}
@@ -33,8 +33,15 @@ func (j *job) openRows(s *service) (err error) {
 			return err
 		}
 	}
-	j.rows, err = keyed.Open(j.Settings, o)
+	j.rows, err = keyed.Open(j.Settings, j.Layout, o)
 	return err
+}
+
+func (j *job) rowSquares() float64 {
+	if j.rows == nil {
+		return 0
+	}
+	return j.rows.Squares()
 }
 
 func (j *job) closeRows() {

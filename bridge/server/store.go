@@ -35,7 +35,7 @@ func (j *job) write(order exchange.Store) error {
 		values = j.center.Blocks()
 	}
 	j.store.Last.Sound = 0 // only a job's owner goes back to that one
-	state := checkpoint.State{State: order.State, TokenHash: j.token[:], Traffic: j.traffic()}
+	state := checkpoint.State{State: order.State, TokenHash: j.token[:], Traffic: j.traffic(), LacksRows: j.Settings.Tables != ""}
 	_, err := j.store.Write(state, values, checkpoint.Model{Values: order.Best, ExtraState: order.BestExtraState})
 	return err
 }

@@ -87,6 +87,9 @@ func readFolder(source string, say func(string, ...any)) (none sparkjob.Descript
 	if c.Settings.Shards > 1 {
 		return none, model, fmt.Errorf("%s holds one of the %d shards of job %s: export it from its servers, with --servers", source, c.Settings.Shards, c.Job)
 	}
+	if c.LacksRows {
+		return none, model, fmt.Errorf("%s is a server's own state of job %s, whose tables are stored apart: export it from that server, with --servers", source, c.Job)
+	}
 	return c.Description, checkpoint.Model{Values: c.Values, ExtraState: c.ExtraState}, nil
 }
 

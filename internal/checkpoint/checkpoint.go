@@ -55,6 +55,8 @@ type State struct {
 	// The rest is set only by a server, for its own restart.
 	TokenHash []byte           `json:"token_hash,omitempty"`
 	Traffic   sparkjob.Traffic `json:"traffic,omitzero"`
+	// LacksRows says that the values hold only what the tables began with.
+	LacksRows bool `json:"lacks_rows,omitempty"`
 }
 
 func (s State) tensors() sparkjob.Layout {

@@ -66,7 +66,7 @@ func (k *checkpointer) open(values []float32, room checkpoint.Room) (restored bo
 	if err := cmp.Or(k.Start.Layout.Match(k.order.Layout), matchKeyed(k.Start.Settings.Keyed, k.order.Job.Keyed)); err != nil {
 		return false, fmt.Errorf("%s belongs to a job with another model: %w", dir, err)
 	}
-	if len(k.Start.Values) != len(values) {
+	if len(k.Start.Values) != len(values) || k.Start.LacksRows {
 		return false, fmt.Errorf("%s holds only one shard of a job", dir)
 	}
 	copy(values, k.Start.Values)

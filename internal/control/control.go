@@ -56,7 +56,7 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, staging *os.File) err
 		var result any
 		select {
 		case order := <-p.orders:
-			result, err = encodeOrder(order), nil
+			result, err = order, nil
 		case <-p.ended:
 			err = p.failure()
 		case c := <-p.commands:

@@ -48,7 +48,7 @@ func (k *checkpointer) writeParts(ctx context.Context, before []chain, best int)
 			c := &chains[shard]
 			var answer keyed.Answer
 			part, err := k.WritePart(shard, func(out io.Writer) (err error) {
-				answer, err = k.job.Part(ctx, shard, c.since(), best, out)
+				answer, err = k.job.Part(ctx, shard, keyed.Header{Since: c.since(), Best: best}, out)
 				return err
 			})
 			if answer.Whole {

@@ -11,16 +11,15 @@ import (
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/keyed"
-	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
-// serveRows carries out a worker's exchanges of keyed tables, one at a time, until its socket ends.
+// serveRows carries out a worker's exchanges of rows, one at a time, until its socket ends.
 // Python's core/keyed/link.py is at the other end.
 //
 // Each message is a uint64 of its bytes, and then arrays, each a uint64 of its bytes and then its values. All is
-// little-endian. A request has one array, which is empty unless it is exact, and then ten for each table. Its
-// reply has an answer as JSON and, unless that is an error, four for each table.
-func serveRows(ctx context.Context, socket *os.File, w *agent.Worker, tables []sparkjob.KeyedTable, rank int) {
+// little-endian. A request has one array, which is empty unless it is exact, and then eleven for each table. Its
+// reply has an answer as JSON and, unless that is an error, seven for each table.
+func serveRows(ctx context.Context, socket *os.File, w *agent.Worker, rank int) {
 	defer socket.Close()
 	rows, err := w.Rows()
 	if err != nil {
@@ -36,7 +35,7 @@ func serveRows(ctx context.Context, socket *os.File, w *agent.Worker, tables []s
 		if _, err := io.ReadFull(in, message); err != nil {
 			return
 		}
-		exact, requests := len(message.next()) > 0, make([]keyed.Request, len(tables))
+		exact, requests := len(message.next()) > 0, make([]keyed.Request, len(rows.Tables))
 		for i := range requests {
 			requests[i] = message.request()
 		}
@@ -45,6 +44,11 @@ func serveRows(ctx context.Context, socket *os.File, w *agent.Worker, tables []s
 		out := appendArray(make([]byte, 8), text)
 		for _, r := range replies {
 			out = appendArray(appendArray(appendArray(appendArray(out, r.Versions), r.Counts), r.Squares), r.Values)
+			news := []float32{r.Decayed, 0}
+			if r.More {
+				news[1] = 1
+			}
+			out = appendArray(appendArray(appendArray(out, r.Changed), r.Sent), news)
 		}
 		binary.LittleEndian.PutUint64(out, uint64(len(out)-8))
 		if _, err := socket.Write(out); err != nil {
@@ -77,10 +81,12 @@ func (a *arrays) request() (r keyed.Request) {
 		r.Names[binary.LittleEndian.Uint32(named)] = slices.Clip(named[4:])
 	}
 	r.Seen, r.Counts, r.Wanted, r.Held = nextOf[int64](a), nextOf[uint32](a), nextOf[int64](a), a.next()
+	news := nextOf[float32](a)
+	r.Decay, r.Follow, r.Last = news[0], news[1] != 0, news[2] != 0
 	return r
 }
 
-func appendArray[T uint8 | uint32 | float32](out []byte, values []T) []byte {
+func appendArray[T uint8 | uint32 | int64 | float32](out []byte, values []T) []byte {
 	out, _ = binary.Append(binary.LittleEndian.AppendUint64(out, uint64(binary.Size(values))), binary.LittleEndian, values) // of a fixed size
 	return out
 }

@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -26,7 +25,7 @@ func (p *process) prepare(ctx context.Context, c Prepare) (any, error) {
 		return nil, err
 	}
 	if p.rank, p.prepared = c.Rank, w; c.Rows != 0 {
-		go serveRows(ctx, os.NewFile(uintptr(c.Rows), "rows"), w, c.Ticket.Settings.Keyed, c.Rank)
+		go serveRows(ctx, os.NewFile(uintptr(c.Rows), "rows"), w, c.Rank)
 	}
 	return Prepared{c.Ticket.Settings.TablePlaces(c.Layout), append([]sparkjob.Fragment{}, w.Fragments()...)}, nil
 }
@@ -39,7 +38,7 @@ func (p *process) join(ctx context.Context) (any, error) {
 	}
 	p.orders, p.ended = w.Orders(), w.Ended()
 	p.worker.Store(w)
-	return Joined{w.Position(), encodeOrder(order)}, nil
+	return Joined{w.Position(), order}, nil
 }
 
 // tell passes on a command that has no answer of its own, and reports whether it was one.
@@ -56,19 +55,12 @@ func (p *process) tell(command any) bool {
 	case Passed:
 		w.Passed()
 	case Copied:
-		c.Copied.Rows = make([]int64, len(c.Rows)/8)
-		_, _ = binary.Decode(c.Rows, binary.LittleEndian, c.Copied.Rows) // it has the length
 		w.AfterRows(c.AfterRows)
-		w.Copied(c.Copied)
+		w.Copied(c.Report)
 	default:
 		return false
 	}
 	return true
-}
-
-func encodeOrder(order agent.Order) Order {
-	rows, _ := binary.Append([]byte{}, binary.LittleEndian, order.Rows) // of a fixed size
-	return Order{order, rows}
 }
 
 // failure says why the worker has ended, once.

@@ -11,7 +11,7 @@ var workerMessages = []message{
 	{Join{}, Joined{}},
 	{Stage{}, nil},
 	// These are not answered one for one. Orders come instead, as the worker gives them.
-	{Ask{}, Order{}},
+	{Ask{}, agent.Order{}},
 	{Copied{}, nil},
 	{Passed{}, nil},
 	{Beat{}, nil},
@@ -22,7 +22,7 @@ type Prepare struct {
 	Ticket agent.Ticket    `json:"ticket"`
 	Layout sparkjob.Layout `json:"layout"`
 	agent.Options
-	// Rows is the inherited descriptor of the socket for keyed tables, or 0; see serveRows.
+	// Rows is the inherited descriptor of the socket for tables, or 0; see serveRows.
 	Rows int `json:"rows"`
 }
 
@@ -44,7 +44,7 @@ type Join struct{}
 // Joined says where the worker goes on from.
 type Joined struct {
 	sparkjob.Position
-	Order Order `json:"order"`
+	Order agent.Order `json:"order"`
 }
 
 // Ask is [agent.Worker.Ask].
@@ -53,16 +53,9 @@ type Ask struct {
 	Steps int64      `json:"steps"`
 }
 
-// Order is an [agent.Order], with its rows as little-endian int64.
-type Order struct {
-	agent.Order
-	Rows []byte `json:"rows"`
-}
-
-// Copied is [agent.Worker.Copied], with its rows likewise.
+// Copied is [agent.Worker.Copied].
 type Copied struct {
-	agent.Copied
-	Rows []byte `json:"rows"`
+	Report sparkjob.Report `json:"report"`
 	// AfterRows is for [agent.Worker.AfterRows].
 	AfterRows int64 `json:"after_rows"`
 }

@@ -2,7 +2,9 @@ package exchange
 
 import (
 	"errors"
+	"slices"
 
+	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -55,9 +57,7 @@ func (t *trainer) do(shard int, actions []Action) {
 			t.wires[shard] = nil
 			t.dial(shard, t.dials[shard], a.Hello)
 		case Transmit:
-			if t.wires[shard].transmit(a); a.Header.Seq > 0 && t.rng.Float64() < t.duplicates {
-				t.wires[shard].transmit(a)
-			}
+			t.transmit(t.wires[shard], a)
 		case Wake:
 			t.alarms[shard] = a.At
 			t.clock.at(a.At, func() {
@@ -82,6 +82,16 @@ func (t *trainer) do(shard int, actions []Action) {
 	}
 }
 
+// transmit holds a packet back until the shards have the rows of the steps that it counts.
+func (t *trainer) transmit(w *wire, packet Transmit) {
+	packet.Update = easgd.Update{slices.Concat(packet.Update...)}
+	t.afterRows(t.needed, func() {
+		if w.transmit(packet); packet.Header.Seq > 0 && t.rng.Float64() < t.duplicates {
+			w.transmit(packet)
+		}
+	})
+}
+
 func (t *trainer) dial(shard, number int, hello sparkjob.Hello) {
 	l, current := t.links[shard], func() bool { return !t.dead && t.dials[shard] == number }
 	again := func() { t.after(0.5, func() { t.dial(shard, number, hello) }) }
@@ -104,7 +114,7 @@ func (t *trainer) settled(shard int, outcome Outcome) {
 	if t.dead {
 		return
 	}
-	if l := t.links[shard]; !t.settings.Lone && checksum(must(l.replica.Snapshot(false))) != t.servers[shard].published[l.state.Version] {
+	if l := t.links[shard]; !t.settings.Lone && checksum(must(l.replica.Snapshot(false)), l.shard) != t.servers[shard].published[l.state.Version] {
 		t.fail("the replica of %v is not version %d of shard %d", t, l.state.Version, shard)
 	}
 	if t.worker.unsettled == 1 && t.worker.joined {

@@ -31,6 +31,8 @@ type Options struct {
 	Stores bool
 	// Budget is nil if memory has no bound.
 	Budget Budget
+	// RowSquares, unless it is nil, sums the squares of the moves of the tables' rows.
+	RowSquares func() float64
 }
 
 // Center is the server's end of one shard of a job.
@@ -41,14 +43,15 @@ type Center struct {
 	// LayoutDigest is what a worker's hello must match.
 	LayoutDigest string
 
-	values   *easgd.Center
-	members  *sparkjob.Members
-	progress *sparkjob.Progress
-	balancer *balance.Balancer // only shard 0 feeds and heeds it
-	pacer    *sparkjob.Pacer
-	damping  float64 // as of the latest publication
-	notes    sparkjob.Notes
-	failure  string
+	values     *easgd.Center
+	rowSquares func() float64
+	members    *sparkjob.Members
+	progress   *sparkjob.Progress
+	balancer   *balance.Balancer // only shard 0 feeds and heeds it
+	pacer      *sparkjob.Pacer
+	damping    float64 // as of the latest publication
+	notes      sparkjob.Notes
+	failure    string
 
 	sessions map[Conn]*session
 	ranks    []rank
@@ -78,17 +81,18 @@ func NewCenter(state State, values []float32, options Options) (*Center, error) 
 	pacer := sparkjob.NewPacer(state.Settings, state.Layout)
 	c := &Center{
 		machine: newMachine(), Description: state.Description, Shard: shard, LayoutDigest: state.Layout.Digest(),
-		values:   center,
-		members:  sparkjob.NewMembers(state.Settings, pacer),
-		progress: sparkjob.RestoreProgress(state.Settings, state.Progress),
-		balancer: balance.New(state.Settings, pacer),
-		pacer:    pacer,
-		damping:  1,
-		failure:  state.Failure,
-		sessions: map[Conn]*session{},
-		ranks:    make([]rank, state.Settings.Workers),
-		memory:   memory{budget: options.Budget},
-		storage:  storage{enabled: options.Stores, serial: state.Serial},
+		values:     center,
+		rowSquares: options.RowSquares,
+		members:    sparkjob.NewMembers(state.Settings, pacer),
+		progress:   sparkjob.RestoreProgress(state.Settings, state.Progress),
+		balancer:   balance.New(state.Settings, pacer),
+		pacer:      pacer,
+		damping:    1,
+		failure:    state.Failure,
+		sessions:   map[Conn]*session{},
+		ranks:      make([]rank, state.Settings.Workers),
+		memory:     memory{budget: options.Budget},
+		storage:    storage{enabled: options.Stores, serial: state.Serial},
 	}
 	c.progress.Measure(center.Size())
 	for _, note := range state.ExtraState {

@@ -71,11 +71,10 @@ type Link struct {
 	// taken a step from there, all that it holds was learnt from the version that it had before.
 	caughtUp, behind *uint64
 	// What it has learnt twice stays in its weights until other workers or about so many more of its own steps have taken it back.
-	excess     int64
-	finished   bool
-	unsure     bool  // it is lone, and the centre may differ from the replica
-	tableBytes int   // as of the latest Settle
-	wait       *wait // nil while the caller holds the staging vector
+	excess   int64
+	finished bool
+	unsure   bool  // it is lone, and the centre may differ from the replica
+	wait     *wait // nil while the caller holds the staging vector
 }
 
 // Outcome is what a link has to tell its worker of a join or an exchange.
@@ -89,7 +88,6 @@ type Outcome struct {
 	published  bool    // and that has come back
 	through    float64 // see [sparkjob.Reply.Through]
 	adopted    bool    // staging holds another worker's shared buffers
-	tableBytes int     // that the tables' rows took, both ways
 }
 
 type outgoing struct {
@@ -156,10 +154,9 @@ func (l *Link) moveTo(at sparkjob.Position) {
 
 // begin starts an exchange of the weights in staging. If the push before is still pending,
 // it only goes on with that one. With fragments, a sweep of those follows.
-func (l *Link) begin(now float64, c Copied, last, fragments bool) []Action {
+func (l *Link) begin(now float64, report sparkjob.Report, last, fragments bool) []Action {
 	return l.event(now, func() error {
-		follows, report := l.settings.ExchangeRule().Follows, c.Report
-		o := easgd.PushOptions{Last: last, Partial: c.Partial, Rows: l.shard.RowsAt(c.Rows)}
+		follows, o := l.settings.ExchangeRule().Follows, easgd.PushOptions{Last: last}
 		// A follower gets one correction an exchange, so it waits for the publication that
 		// carries its push, unless the next exchange is due first.
 		l.wait = &wait{publication: !last && (follows || l.settings.Lockstep()), until: math.Inf(1)}
@@ -346,9 +343,7 @@ func (l *Link) settle() error {
 		}
 		return nil
 	}
-	l.outcome.stop, l.outcome.adopted, l.outcome.tableBytes = l.state.Stop, l.replica.TakeAdopted(), l.replica.TableBytes()-l.tableBytes
-	l.outcome.through = l.state.Through
-	l.wait, l.tableBytes = nil, l.replica.TableBytes()
+	l.outcome.stop, l.outcome.adopted, l.outcome.through, l.wait = l.state.Stop, l.replica.TakeAdopted(), l.state.Through, nil
 	l.do(Settle{l.outcome})
 	return nil
 }

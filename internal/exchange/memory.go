@@ -10,6 +10,9 @@ import (
 // maxSnapshots bounds those that are being downloaded at once, however much memory there is.
 const maxSnapshots = 4
 
+// rowBytes is about what a row of a table takes beside its values, once it has moved.
+const rowBytes = 64
+
 // Budget lends a job memory beyond its claim, while the server has some to spare.
 type Budget interface {
 	Borrow(bytes int64) bool
@@ -24,6 +27,11 @@ func Claim(s sparkjob.Settings, shard sparkjob.Shard, intake int) int64 {
 	bytes := (8+4+4)*values + workers<<20
 	bytes += 2 * 4 * (values - int64(shard.Weights())) * workers // each worker's buffers, held and on their way
 	bytes += s.ExchangeRule().StateBytes(shard.Blocks())
+	for _, span := range shard {
+		if span.Width > 0 { // its moves take the place of p
+			bytes += rowBytes * int64(span.Len/span.Width)
+		}
+	}
 	if s.Patience != nil {
 		bytes += 2 * 4 * values // the best centre, and the next
 	}

@@ -1,7 +1,5 @@
 package exchange
 
-import "github.com/sparsewire/sparsewire/sparkjob"
-
 // Need is what a [Worker]'s caller asks for.
 type Need string
 
@@ -18,21 +16,15 @@ const (
 // must be obeyed in turn. One also comes unasked when an exchange ends.
 type Order struct {
 	// Add says that staging holds a correction: weights += staging. With a Share, it holds a target
-	// for all but the tables instead: weights += Share * (staging - weights).
+	// instead: weights += Share * (staging - weights). No order is about tables, whose first values stay in staging.
 	Add   bool    `json:"add"`
 	Share float32 `json:"share"`
-	// Partial follows a partial copy. The tables then hold a correction only in the Rows that start at
-	// these places. With Resend, the rows of that copy must be in the next one too.
-	Partial bool    `json:"partial"`
-	Rows    []int64 `json:"-"`
-	Resend  bool    `json:"resend"`
 
 	// Adopt has the caller replace its shared buffers by those in staging.
 	Adopt bool `json:"adopt"`
 
-	// Copy has the caller write its weights to staging, and say so with [Worker.Copied]. With Whole, that must not be partial.
-	Copy  bool `json:"copy"`
-	Whole bool `json:"whole"`
+	// Copy has the caller write its weights to staging, and say so with [Worker.Copied].
+	Copy bool `json:"copy"`
 
 	// Either of these, unless it is 0, names a fragment. The window holds its correction, which goes by the Share
 	// whatever Add says, or is to be given its weights. The caller then says [Worker.Passed]. Add and Copy leave fragments out.
@@ -50,21 +42,14 @@ type Order struct {
 
 	// Stop says that the job has stopped early.
 	Stop bool `json:"stop"`
+	// Period is the job's, as it is now.
+	Period int `json:"period"`
 	// The rest is the worker's [sparkjob.Assignment].
 	Batch   int     `json:"batch"`
 	Quota   int64   `json:"quota"`
 	From    float64 `json:"begins"`
 	To      float64 `json:"ends"`
 	Damping float64 `json:"damping"`
-}
-
-// Copied is what a caller says of the weights that it has written to staging.
-type Copied struct {
-	Report sparkjob.Report `json:"report"`
-	// Partial says that of the job's tables, staging holds only the Rows that start at these places. They must
-	// include all that have moved since the copy before. The exchange then costs nothing for the other rows.
-	Partial bool    `json:"partial"`
-	Rows    []int64 `json:"-"`
 }
 
 // Add carries out an order's Add, Adopt and AddFragment on a flat vector of weights. It may be called beside any event.
@@ -82,17 +67,9 @@ func (w *Worker) Add(o Order, weights []float32) {
 			switch staged := w.staging[span.Offset:][:span.Len]; {
 			case o.Adopt && span.Shared:
 				copy(weights[span.Offset:], staged)
-			case !o.Add || span.Buffer:
-			case span.Width == 0 && len(w.fragments) == 0:
+			case o.Add && !span.Buffer && span.Width == 0 && len(w.fragments) == 0:
 				add(span.Offset, staged, o.Share)
-			case span.Width > 0 && !o.Partial:
-				add(span.Offset, staged, 0)
 			}
-		}
-		for _, row := range l.shard.RowsAt(o.Rows) {
-			span := l.shard[row.Block]
-			from := span.Offset + row.Index*span.Width
-			add(from, w.staging[from:][:span.Width], 0)
 		}
 	}
 	w.inWindow(o.AddFragment, func(offset int, values []float32) { add(offset, values, o.Share) })

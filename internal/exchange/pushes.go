@@ -3,6 +3,7 @@ package exchange
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/sparsewire/sparsewire/easgd"
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -85,7 +86,7 @@ func (c *Center) apply(s *session, in Incoming) {
 	var size float64
 	work.Run = func() {
 		if c.values.Apply(push, origin); header.Last { // no publication need follow it
-			size = c.values.Size()
+			size = c.size()
 		}
 	}
 	work.done = func() {
@@ -172,7 +173,7 @@ func (c *Center) publish() {
 	var err error
 	c.rewriting = true
 	options := easgd.PublishOptions{Density: c.pacer.Pacing().Density, Done: c.progress.Course().Done}
-	run := func() { err, size, disagreement = c.values.Publish(options), c.values.Size(), c.values.Disagreement() }
+	run := func() { err, size, disagreement = c.values.Publish(options), c.size(), c.values.Disagreement() }
 	c.do(Work{Task: Publish, Run: run, done: func() {
 		if c.rewriting, c.broadcast = false, true; err != nil {
 			c.abort(fmt.Sprintf("the centre has diverged, so lower the learning rate: %v", c.Shard.Explain(err)))
@@ -181,4 +182,12 @@ func (c *Center) publish() {
 		c.progress.Measure(size)
 		c.damping = c.pacer.Damping(disagreement)
 	}})
+}
+
+// size is the root mean square of the shard's weights, with the moves of its tables' rows. It is for Work.
+func (c *Center) size() float64 {
+	if c.rowSquares == nil {
+		return c.values.Size()
+	}
+	return math.Hypot(c.values.Size(), math.Sqrt(c.rowSquares()/float64(max(1, c.Shard.Weights()))))
 }

@@ -59,14 +59,15 @@ func TestRoundsGoOnWithoutAFrozenWorkerLongBeforeItsLeaseEnds(t *testing.T) {
 func TestAJobsTablesCountAgainstItsBandwidth(t *testing.T) {
 	settings := sparkjob.DefaultSettings()
 	settings.Rule, settings.Workers, settings.Bandwidth, settings.Tables = sparkjob.RuleWhiten, 2, "100kbit", "1,2"
+	settings.Keyed = counter
 	s := newSimulation(1, settings)
 	s.period = 600
 	first := s.launch(0, 0, 2, fastRoute)
 	s.launch(1, 0, 2, fastRoute)
 	s.runUntil(1e4, func() bool { return first.at.Epochs == 1 })
-	began, bytes := s.now, first.wires[0].bytes
+	began, bytes := s.now, first.wires[0].bytes+first.rowBytes
 	s.runUntil(1e4, func() bool { return first.at.Epochs == epochs })
-	if used := 8 * float64(first.wires[0].bytes-bytes) / (s.now - began) / 1e5; used < 0.3 || used > 0.55 {
+	if used := 8 * float64(first.wires[0].bytes+first.rowBytes-bytes) / (s.now - began) / 1e5; used < 0.3 || used > 0.55 {
 		t.Errorf("a worker's exchanges took %.2f of its link, and are to take about half", used)
 	}
 	s.run()

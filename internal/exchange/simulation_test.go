@@ -56,13 +56,13 @@ func layoutFor(settings sparkjob.Settings) sparkjob.Layout {
 //   - each session's pushes are applied in order, once, and never after a newer attempt has joined;
 //   - a last push is in the centre once, through restarts too, and no publication takes from it;
 //   - a worker that has left counts as a peer for two periods more, and a smaller quota gives two periods' notice;
-//   - a worker that takes over a rank goes on from a step whose weights were pushed;
+//   - a worker that takes over a rank goes on from a step whose weights and rows were pushed;
 //   - a replica holds exactly what was published under its version;
 //   - a restart goes on from the newest replica;
 //   - a worker that is alive and connected keeps its lease, however slow its steps;
 //   - slow readers stay within the server's memory.
 //
-// At the end every worker has finished, each step is counted once, each restart is counted,
+// At the end every worker has finished, each step is counted once, in the tables too, each restart is counted,
 // every shard has the same best epoch, the centre is at the target, and it and each
 // worker's extra state outlive one more crash.
 type simulation struct {
@@ -74,16 +74,16 @@ type simulation struct {
 	period                     int64             // the steps that go half of the way to the target
 	epochs                     int               // if there are more than usual, they are not validated
 	pushed                     map[[2]int64]bool // each rank and step at which it has handed over its weights
-	rows                       []row             // of the tables
+	tables                     []sparkjob.KeyedTable
+	folders                    []string
 	accelerated, hasExtraState bool
 	window                     int // the values in each worker's, if it has one
 	servers                    []*server
 	trainers                   []*trainer // each rank's latest attempt
+	attempts                   map[int][]*trainer
 	unfinished                 int
 	leaving                    func() // follows a last push
 }
-
-type row struct{ start, width int }
 
 // plan is each rank's samples.
 // A narrow link makes pushes rare and sparse, so that job is longer.
@@ -104,11 +104,7 @@ func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(c
 func newSimulation(seed uint64, settings sparkjob.Settings) *simulation {
 	s := &simulation{clock: &clock{rng: rand.New(rand.NewPCG(seed, 1))}, settings: settings, unfinished: settings.Workers, epochs: epochs, pushed: map[[2]int64]bool{}}
 	s.layout, s.period = layoutFor(settings), int64(settings.Pacing().Period)
-	for _, place := range settings.TablePlaces(s.layout) {
-		for i, table := 0, s.layout[place]; i < table.Shape[0]; i++ {
-			s.rows = append(s.rows, row{s.layout[:place].Len() + i*table.Shape[1], table.Shape[1]})
-		}
-	}
+	s.tables, s.attempts = settings.RowTables(s.layout), map[int][]*trainer{}
 	if seed%3 == 2 && settings.ExchangeRule().Fragmented {
 		settings.Staggered = settings.Staleness == nil && !settings.Unpruned()
 		s.settings = settings
@@ -121,6 +117,7 @@ func newSimulation(seed uint64, settings sparkjob.Settings) *simulation {
 	for i, shard := range settings.Split(s.layout) {
 		srv := &server{clock: s.clock, name: fmt.Sprint("shard ", i), published: map[uint64]uint32{}, budget: pick[int64](s.rng, 200*int64(settings.Workers), 1<<30)}
 		srv.spare = srv.budget
+		s.giveRows(srv)
 		srv.expired = func(rank int) {
 			if t := s.trainers[rank]; !t.frozen && s.now > t.disturbed+2*settings.Lease {
 				s.fail("%v lost its lease, although it is alive", t)
@@ -142,7 +139,7 @@ func (s *simulation) launch(rank int, delay, periodSeconds float64, by route) *t
 	if old := s.trainers[rank]; old != nil {
 		t.attempt, t.disturbed = old.attempt+1, s.now+delay
 	}
-	s.trainers[rank] = t
+	s.trainers[rank], s.attempts[rank] = t, append(s.attempts[rank], t)
 	s.after(delay, t.ifAlive(t.join))
 	return t
 }
@@ -200,7 +197,7 @@ func randomSimulation(seed uint64, rule string) *simulation {
 	}
 	settings.Lone = settings.Workers == 1
 	if seed%3 == 0 && settings.Rowwise() {
-		settings.Tables = fmt.Sprint(len(layoutFor(settings)) - 3)
+		settings.Tables, settings.Keyed = fmt.Sprint(len(layoutFor(settings))-3), counter
 	}
 	return randomFaults(seed, rng, settings)
 }
@@ -263,6 +260,7 @@ func (s *simulation) center() []float32 {
 			copy(view, srv.center.values.AppendBlock(nil, id))
 		}
 	}
+	s.overlay(flat)
 	return flat
 }
 
@@ -308,6 +306,7 @@ func (s *simulation) run() float64 {
 			s.checkCounts(srv)
 		}
 	}
+	s.checkRows()
 	return left
 }
 

@@ -3,7 +3,6 @@ package exchange
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 
@@ -17,22 +16,22 @@ const batchSize = 32
 type trainer struct {
 	*simulation
 	agent
+	rowClient
 	rank          int
 	attempt       int64
 	periodSeconds float64
 
-	x, staging     []float32
-	at             sparkjob.Position
-	report         sparkjob.Report // since its latest push
-	touched, named map[int]bool    // where the tables' rows start that have moved, and those of the latest push
-	order          Order           // the latest
-	obeyed         float64
-	orders         []Order // that it has yet to obey
-	need           Need
-	then           func() // follows the final order that it waits for
-	quota          int64
-	pushes         int
-	late           float64 // the seconds that its exchanges took, in all
+	x, staging []float32
+	at         sparkjob.Position
+	report     sparkjob.Report // since its latest push
+	order      Order           // the latest
+	obeyed     float64
+	orders     []Order // that it has yet to obey
+	need       Need
+	then       func() // follows the final order that it waits for
+	quota      int64
+	pushes     int
+	late       float64 // the seconds that its exchanges took, in all
 
 	dead, frozen, finished bool
 	thawed                 []func()
@@ -42,7 +41,7 @@ type trainer struct {
 func (t *trainer) String() string { return fmt.Sprintf("worker %d.%d", t.rank, t.attempt) }
 
 func (t *trainer) join() {
-	t.x, t.staging, t.touched = slices.Clone(t.initial), slices.Clone(t.initial), map[int]bool{}
+	t.x, t.staging = slices.Clone(t.initial), slices.Clone(t.initial)
 	t.then = func() {
 		copy(t.x, t.staging)
 		for i := range t.worker.Fragments() {
@@ -53,7 +52,7 @@ func (t *trainer) join() {
 		if t.note("%v goes on from step %d", t, t.at.Steps); t.at.Steps > 0 && !t.pushed[[2]int64{int64(t.rank), t.at.Steps}] {
 			t.fail("%v goes on from step %d, whose weights were never pushed", t, t.at.Steps)
 		}
-		t.train()
+		t.joinRows(t.train)
 	}
 	t.startAgent()
 	t.beat()
@@ -111,23 +110,12 @@ func (t *trainer) train() {
 	}))
 }
 
-// learn goes a share of the way to the target. A third of the tables' rows are not in its steps.
+// learn goes a share of the way to the target.
 func (t *trainer) learn(share float32) {
-	noise, from := t.noise[t.rng.IntN(len(t.noise)-weights):], 0
-	descend := func(from, to int) {
-		x, target, noise := t.x[from:to], t.target[from:to], noise[from:to]
-		for i := range x {
-			x[i] += share * (target[i] - x[i] + 2*noise[i])
-		}
+	x, target, noise := t.x[:weights], t.target[:weights], t.noise[t.rng.IntN(len(t.noise)-weights):][:weights]
+	for i := range x {
+		x[i] += share * (target[i] - x[i] + 2*noise[i])
 	}
-	for i, row := range t.rows {
-		if descend(from, row.start); noise[i] >= -0.004 {
-			descend(row.start, row.start+row.width)
-			t.touched[row.start] = true
-		}
-		from = row.start + row.width
-	}
-	descend(from, weights)
 	t.x[len(t.x)-1] = float32(t.at.Steps)
 }
 
@@ -138,8 +126,8 @@ func (t *trainer) ask(need Need, then func()) {
 }
 
 // hear takes an order. One that came unasked waits for the end of a step.
-func (t *trainer) hear(o Order) {
-	t.orders = append(t.orders, o)
+func (t *trainer) hear(orders ...Order) {
+	t.orders = append(t.orders, orders...)
 	t.after(0, t.ifAlive(func() {
 		if t.then != nil {
 			t.obey()
@@ -151,16 +139,14 @@ func (t *trainer) obey() {
 	for len(t.orders) > 0 {
 		o := t.orders[0]
 		t.orders, t.order, t.obeyed, t.quota = t.orders[1:], o, t.now, cmp.Or(o.Quota, t.quota)
-		if t.worker.Add(o, t.x); o.Resend {
-			maps.Copy(t.touched, t.named)
-		}
+		t.worker.Add(o, t.x)
 		if t.worker.Fill(o.CopyFragment, t.x); o.AddFragment+o.CopyFragment > 0 {
 			t.toWorker(t.worker.Passed(t.now))
 		}
 		then := t.then
 		resume := func() {
 			if o.Copy {
-				t.copyOut(o)
+				t.copyOut()
 			}
 			if t.then = then; o.Final {
 				t.then = nil
@@ -168,7 +154,10 @@ func (t *trainer) obey() {
 			}
 		}
 		if t.then = nil; o.Copy && (t.need == Exchange || t.need == EndEpoch) && t.hasExtraState {
-			t.postExtraState(resume)
+			t.flushRows(func() { t.postExtraState(resume) })
+			return
+		} else if o.Copy && t.need != Train && len(t.tables) > 0 {
+			t.flushRows(func() { resume(); t.hear() })
 			return
 		}
 		if resume(); o.Final {
@@ -177,27 +166,23 @@ func (t *trainer) obey() {
 	}
 }
 
-// copyOut spoils the rows that it does not name, which the exchange must not read.
-func (t *trainer) copyOut(o Order) {
+func (t *trainer) copyOut() {
 	t.note("%v pushes at step %d, for %q", t, t.at.Steps, t.need)
 	if t.need == Leave {
 		for i := range marks {
 			t.x[weights+i] += t.target[(i+t.rank)%weights]
 		}
 	}
-	if copy(t.staging, t.x); !t.worker.interim {
+	report := t.report
+	t.pushes, t.report = t.pushes+1, sparkjob.Report{}
+	report.RowsPending = t.need == Train && !t.handOverRows()
+	if copy(t.staging, t.x); !t.worker.interim && !report.RowsPending {
 		t.pushed[[2]int64{int64(t.rank), t.at.Steps}] = true
 	}
-	c := Copied{Report: t.report, Partial: len(t.rows) > 0 && !o.Whole}
-	t.pushes, t.report, t.named, t.touched = t.pushes+1, sparkjob.Report{}, t.touched, map[int]bool{}
-	for _, row := range t.rows {
-		if t.named[row.start] {
-			c.Rows = append(c.Rows, int64(row.start))
-		} else if c.Partial {
-			t.staging[row.start] = float32(math.NaN())
-		}
+	for _, table := range t.tables { // their first values stay in staging
+		copy(t.staging[table.Offset:], t.initial[table.Offset:][:table.Rows*table.Width])
 	}
-	if t.toWorker(t.worker.Copied(t.now, c)); t.need == Leave && t.leaving != nil && t.rng.IntN(t.unfinished+1) <= 1 {
+	if t.toWorker(t.worker.Copied(t.now, report)); t.need == Leave && t.leaving != nil && t.rng.IntN(t.unfinished+1) <= 1 {
 		t.leaving()
 	}
 }

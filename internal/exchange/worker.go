@@ -55,7 +55,6 @@ type Worker struct {
 	schedule
 	interim    bool // the latest exchange was; see [sparkjob.Report.Interim]
 	tableBytes int  // since the latest that was not
-	partial    bool
 	hurried    bool // its links have been told that the caller waits
 	overdue    bool // and that was for the next exchange, which must then follow at once
 }
@@ -98,19 +97,17 @@ func (w *Worker) Ask(now float64, need Need, steps int64) []Action {
 }
 
 // Copied follows an order to Copy, and begins an exchange.
-func (w *Worker) Copied(now float64, c Copied) []Action {
+func (w *Worker) Copied(now float64, report sparkjob.Report) []Action {
 	w.now, w.reported = now, now
-	w.unsettled, w.partial, w.hurried, w.overdue = len(w.links), c.Partial, false, false
-	w.position.Advance(c.Report)
-	if c.Report.Interim = w.interim; !w.interim {
-		if w.settings.Bandwidth != "" {
-			c.Report.TableBytes = w.tableBytes
-		}
-		w.tableBytes = 0
+	w.unsettled, w.hurried, w.overdue = len(w.links), false, false
+	w.position.Advance(report)
+	w.tableBytes, report.TableBytes = w.tableBytes+report.TableBytes, 0
+	if report.Interim = w.interim; !w.interim && w.settings.Bandwidth != "" {
+		report.TableBytes, w.tableBytes = w.tableBytes, 0
 	}
 	last, fragments := w.need == Leave, w.dueFragments()
 	w.left = last
-	w.do(ToLinks{func(l *Link, now float64) []Action { return l.begin(now, c, last, len(fragments) > 0) }})
+	w.do(ToLinks{func(l *Link, now float64) []Action { return l.begin(now, report, last, len(fragments) > 0) }})
 	if w.need != "" {
 		w.need = Rest
 		w.hurry()
@@ -123,7 +120,7 @@ func (w *Worker) Copied(now float64, c Copied) []Action {
 
 // Settled takes a link's [Settle].
 func (w *Worker) Settled(now float64, shard int, outcome Outcome) []Action {
-	w.now, w.outcomes[shard], w.tableBytes = now, outcome, w.tableBytes+outcome.tableBytes
+	w.now, w.outcomes[shard] = now, outcome
 	w.settle()
 	return w.take()
 }
@@ -176,12 +173,7 @@ func (w *Worker) correct() {
 		w.turns[i].due = w.turns[i].due && !sent
 	}
 	w.next.Adopt = slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return o.adopted })
-	if w.next.Add, w.next.Partial = w.partial || !w.settings.Lone, w.partial; w.partial {
-		w.next.Resend = !sent
-		for _, l := range w.links {
-			w.next.Rows = l.shard.AppendStarts(w.next.Rows, l.replica.Corrected())
-		}
-	}
+	w.next.Add = !w.settings.Lone
 }
 
 // hurry has the links end the exchange as soon as they may.
@@ -205,8 +197,7 @@ func (w *Worker) order() {
 		interval := w.chooseFragments(w.need == Exchange || w.need == Leave || w.need == EndEpoch && w.epochExchanges())
 		w.interim, w.schedule = false, schedule{pushed: w.steps, began: w.now, interval: interval}
 	}
-	// Any row may hold a remainder, so those of the last push and of a lone worker's best epoch must all be seen.
-	w.next.Copy, w.next.Whole = true, w.need == Leave || w.need != Train && w.settings.Lone && w.settings.Patience != nil
+	w.next.Copy = true
 	w.answer(w.need != Leave && !w.settings.Lockstep())
 }
 
@@ -214,7 +205,7 @@ func (w *Worker) answer(final bool) {
 	o, news := w.next, w.outcomes[0]
 	o.Exchanging = o.Copy || w.unsettled > 0
 	o.Sweeping = w.sweep.fragment > 0 && (w.sweep.adding || len(w.sweep.left) > 0 || o.CopyFragment == 0) || o.Copy && len(w.dueFragments()) > 0
-	o.Final, o.Stop = final, news.stop
+	o.Final, o.Stop, o.Period = final, news.stop, news.pacing.Period
 	o.Batch, o.Quota, o.From, o.To = news.assignment.Batch, news.assignment.Quota, news.assignment.From, news.assignment.To
 	o.Damping = cmp.Or(news.assignment.Damping, 1)
 	var until float64

@@ -27,7 +27,7 @@ func newCaller(t *testing.T, staleness *int, options WorkerOptions) caller {
 }
 
 func (c caller) push(now float64, steps int64) []Action {
-	return c.Copied(now, Copied{Report: sparkjob.Report{Steps: steps}})
+	return c.Copied(now, sparkjob.Report{Steps: steps})
 }
 
 func (c caller) want(actions []Action, want string) {
@@ -44,7 +44,6 @@ func (c caller) want(actions []Action, want string) {
 		say(o.Add, "add %.1f", o.Share)
 		say(o.Copy, "copy")
 		say(o.Copy && c.interim, "interim")
-		say(o.Whole, "whole")
 		say(o.Final && o.Step < 1<<60, "train to %d", o.Step)
 		say(o.Seconds > 0, "for %g s", o.Seconds)
 	}
@@ -61,7 +60,7 @@ func TestAWorkerTrainsBesideItsExchangeAndThenForItsPause(t *testing.T) {
 	c.want(c.Ask(3.25, Train, 125), "copy; train to 165")
 	c.want(c.push(3.25, 15), "links")
 	c.want(c.Ask(4, Leave, 130), "links")
-	c.want(c.Settled(4, 0, Outcome{pacing: paced.pacing}), "add 0.0; copy; whole")
+	c.want(c.Settled(4, 0, Outcome{pacing: paced.pacing}), "add 0.0; copy")
 	c.want(c.push(4, 5), "links; links")
 	c.want(c.Settled(5, 0, Outcome{pacing: paced.pacing}), "train to 140; for 49 s")
 }
@@ -112,7 +111,7 @@ func TestOnlyTheFirstEpochsEndWithAnExchange(t *testing.T) {
 		if want := epoch >= youngEpochs && epoch != youngEpochs+9; c.interim != want {
 			t.Errorf("epoch %d ends without weights: %v", epoch+1, c.interim)
 		}
-		c.Copied(float64(epoch), Copied{Report: sparkjob.Report{Steps: 1, EpochEnd: &sparkjob.EpochEnd{}}})
+		c.Copied(float64(epoch), sparkjob.Report{Steps: 1, EpochEnd: &sparkjob.EpochEnd{}})
 		c.Settled(float64(epoch), 0, Outcome{pacing: paced.pacing})
 	}
 }

@@ -93,10 +93,14 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func checksum(u easgd.Update) (sum uint32) {
-	for _, run := range u {
-		sum = crc32.Update(sum, crc32.IEEETable, run)
-	}
+// checksum leaves out the tables, whose first values never change.
+func checksum(u easgd.Update, shard sparkjob.Shard) (sum uint32) {
+	must(0, u.Each(len(shard), func(id int, body []byte) error {
+		if shard[id].Width == 0 {
+			sum = crc32.Update(sum, crc32.IEEETable, body)
+		}
+		return nil
+	}))
 	return sum
 }
 
@@ -126,6 +130,7 @@ type server struct {
 	expired       func(rank int)
 	posts         []func(taken bool) // that await an answer
 	ledger
+	rowStore
 }
 
 func (s *server) Borrow(bytes int64) bool {
@@ -142,6 +147,7 @@ func (s *server) start(center *Center, first func(*Center) Store) {
 	s.center, s.born = center, s.now
 	s.wires, s.applied, s.attempts = map[Conn]*wire{}, map[string]uint64{}, map[int]int64{}
 	s.restartLedger()
+	s.openRows()
 	store := first(center)
 	s.write(store, slices.Concat(copyBlocks(center)...))
 	s.do(center.Tick)
@@ -174,6 +180,7 @@ func (s *server) kill(downtime float64) {
 	s.note("%s is killed", s.name)
 	s.center, s.spare = nil, s.budget
 	s.kills++
+	s.closeRows()
 	for _, answer := range s.posts {
 		answer(false)
 	}
@@ -295,7 +302,7 @@ func (s *server) run(work Work) {
 
 func (s *server) notePublished() {
 	whole := must(s.center.values.Snapshot())
-	s.published[whole.Version] = checksum(whole.Update)
+	s.published[whole.Version] = checksum(whole.Update, s.center.Shard)
 	s.carried[whole.Version] = slices.Clip(s.left)
 }
 
@@ -366,7 +373,6 @@ func (w *wire) toCenter(event func(now float64) []Action) {
 }
 
 func (w *wire) transmit(t Transmit) {
-	t.Update = easgd.Update{slices.Concat(t.Update...)}
 	w.bytes += t.Update.Size()
 	w.server.at(w.carry(&w.upFree, t.Update.Size(), w.upRate), func() {
 		if !w.ended {

@@ -44,6 +44,14 @@ func appendKeys(b []byte, keys []int64) []byte {
 	})
 }
 
+// appendNews writes what a request or a reply says of a table with a size, beside its rows.
+func appendNews(b []byte, decay float32, position uint64, flag bool) []byte {
+	if b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(math.Float32bits(decay))), position); flag {
+		return append(b, 1)
+	}
+	return append(b, 0)
+}
+
 func appendCounts(b []byte, counts []uint32) []byte {
 	return appendNumbers(b, counts, func(n uint32) uint64 { return uint64(n) })
 }
@@ -52,7 +60,7 @@ func appendCounts(b []byte, counts []uint32) []byte {
 // exact, each row is rounded to multiples of a step, which follows from its root mean square.
 func appendRows(b []byte, values, squares []float32, exact bool, stepOf func(row int, size float64) float64) []byte {
 	if exact {
-		return appendFloats(appendFloats(b, squares), values)
+		return appendFloats(sparse.AppendPacked(b, appendFloats(nil, squares)), values)
 	}
 	roots, steps, levels := make([]byte, len(squares)), make([]byte, len(squares)), make([]byte, len(values))
 	for i, square := range squares {
@@ -69,13 +77,14 @@ func appendRows(b []byte, values, squares []float32, exact bool, stepOf func(row
 	return sparse.AppendPacked(sparse.AppendPacked(sparse.AppendPacked(b, roots), steps), levels)
 }
 
-func rootMeanSquare(row []float32) float64 {
-	var sum float64
+func sumOfSquares(row []float32) (sum float64) {
 	for _, x := range row {
 		sum += float64(x) * float64(x)
 	}
-	return math.Sqrt(sum / float64(len(row)))
+	return sum
 }
+
+func rootMeanSquare(row []float32) float64 { return math.Sqrt(sumOfSquares(row) / float64(len(row))) }
 
 func zigzag8(x int8) byte { return byte(x<<1 ^ x>>7) }
 
@@ -134,12 +143,25 @@ func readNumbers[T any](c *columns, n int, value func(uint64) T) []T {
 	return values
 }
 
-func (c *columns) keys(width int) []int64 {
+func (c *columns) number() uint64 {
 	n, size := binary.Uvarint(c.data)
 	if size <= 0 {
 		c.err = errMessage
 	}
 	c.raw(max(0, size))
+	return n
+}
+
+// news reads what [appendNews] wrote.
+func (c *columns) news() (decay float32, position uint64, flag bool) {
+	if decay = math.Float32frombits(uint32(c.number())); !(decay >= 0 && decay <= sparse.MaxMagnitude) {
+		c.err = errMessage
+	}
+	return decay, c.number(), c.number() != 0
+}
+
+func (c *columns) keys(width int) []int64 {
+	n := c.number()
 	var key int64
 	return readNumbers(c, c.claim(n, width), func(gap uint64) int64 { key += int64(gap); return key })
 }
@@ -151,9 +173,9 @@ func (c *columns) counts(n int) []uint32 {
 func (c *columns) rows(n, width int, exact bool) (values, squares []float32) {
 	values, squares = make([]float32, n*width), make([]float32, n)
 	if exact {
-		if data := c.raw(4 * n * (1 + width)); c.err == nil {
-			readFloats(squares, data)
-			readFloats(values, data[4*n:])
+		if packed, data := c.bytes(4*n), c.raw(4*n*width); c.err == nil {
+			readFloats(squares, packed)
+			readFloats(values, data)
 		}
 		return values, squares
 	}

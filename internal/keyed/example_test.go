@@ -9,8 +9,8 @@ import (
 
 // One worker trains the row of key 7, and another asks for that and for a key that nobody has trained.
 func Example() {
-	shard := keyed.NewShard(sparkjob.Settings{Shards: 1, Keyed: []sparkjob.KeyedTable{{Name: "users", Width: 2}}})
-	tables := []sparkjob.KeyedTable{{Width: 2}}
+	tables := []sparkjob.KeyedTable{{Name: "users", Width: 2}}
+	shard := keyed.NewShard(tables, 1)
 	push := keyed.Request{Moved: []int64{7}, Versions: []uint8{0}, Bases: []float32{0, 0}, Moves: []float32{1, -2}, Squares: []float32{4}, Names: [][]byte{nil}}
 	message, _ := keyed.EncodeRequests(tables, []keyed.Request{push}, true)
 	requests, _ := keyed.DecodeRequests(tables, message, true)

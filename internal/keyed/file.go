@@ -11,7 +11,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/sparsewire/sparsewire/sparkjob"
+	"github.com/sparsewire/sparsewire/sparse"
 )
 
 const (
@@ -141,7 +141,7 @@ func Read(file io.Reader, f func(Row) error) error {
 			}
 			return err
 		}
-		if rows > blockRows || width > sparkjob.MaxKeyedWidth || text > rows*MaxNameLen {
+		if rows > blockRows || width > sparse.MaxBlockLen || text > rows*MaxNameLen {
 			return ErrDamaged
 		}
 		if err := next(rows*(rowHead+4*width) + text); err != nil {

@@ -1,14 +1,16 @@
-// Package keyed holds tables without a size, whose rows are found by 64-bit keys and live on a job's shards alone.
+// Package keyed holds the rows of embedding tables on a job's shards, where they are found by 64-bit keys.
 //
-// A worker trains on copies of some rows, under row-wise Adagrad. In one [Request] it hands over how far
+// A worker trains on copies of some rows. In one [Request] it hands over how far
 // those have moved, and asks for the rows of its coming batches. It names the version of each that it holds, and
 // hears only of those that differ:
 //
 //	worker  m = x - base    reach = base·m / m·m            EncodeRequests
-//	shard   row += clip(1 - (row·m / m·m - reach)) * m      Shard.Apply
+//	shard   row += clip(reach + farthest - row·m / m·m) * m Shard.Apply
 //	worker  x += row - base    base = row                   DecodeReplies
 //
-// So a row that one worker has trained gets all of its move, moves at right angles add up, and the same move counts once.
+// So a row that one worker has trained gets all of its move, moves at right angles add up, and the same move counts twice at most.
+//
+// A table of raw ids lives here alone. One with a size is in each worker's model too; sized.go has what that adds.
 //
 // A [Shard] is pure state. A [Store] adds a lock, a log on disk and a bound on memory, and is safe for concurrent
 // use. Rows are stored and handed over in one format; see [Writer].

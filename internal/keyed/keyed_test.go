@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"testing"
 
@@ -16,11 +15,10 @@ import (
 
 const width = 16
 
-func settingsFor(shards int) sparkjob.Settings {
-	return sparkjob.Settings{Workers: 4, Shards: shards, Keyed: []sparkjob.KeyedTable{{Name: "t", Width: width}}}
-}
-
-var tables = settingsFor(1).Keyed
+var (
+	tables   = []sparkjob.KeyedTable{{Name: "t", Width: width}}
+	settings = sparkjob.Settings{Workers: 4, Shards: 1, Keyed: tables}
+)
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -45,7 +43,7 @@ func sent(r Request, exact bool) []Request {
 
 func fileOf(s *Shard) []byte {
 	var file bytes.Buffer
-	must(0, s.write(&file, 0))
+	must(0, s.write(&file, kinds{true, true}, 0))
 	return file.Bytes()
 }
 
@@ -69,25 +67,25 @@ func TestARowStartsAsInPython(t *testing.T) {
 	}
 }
 
-func TestMovesAtRightAnglesAddUpAndTheSameMoveCountsOnce(t *testing.T) {
-	shard := NewShard(settingsFor(1))
+func TestMovesAtRightAnglesAddUpAndTheSameMoveCountsTwiceAtMost(t *testing.T) {
+	shard := NewShard(tables, 1)
 	for worker := range width {
 		shard.Apply(sent(pushOf(worker, 1), true))
 		shard.Apply(sent(pushOf(0, 2), true))
 	}
 	rows := rowsIn(fileOf(shard))
-	if slices.Min(rows[1].Values) != 1 || rows[2].Values[0] != 1 {
+	if slices.Min(rows[1].Values) != 1 || rows[2].Values[0] != 2 {
 		t.Fatal(rows)
 	}
 }
 
 func TestAWorkerHearsOnlyOfRowsThatDifferFromItsOwn(t *testing.T) {
-	shard := NewShard(settingsFor(1))
+	shard := NewShard(tables, 1)
 	shard.Apply(sent(pushOf(0, 1, 2, 3), true))
 	shard.Apply(sent(pushOf(1, 2), true))
 	shard.Apply(sent(Request{Seen: []int64{4}, Counts: []uint32{5}}, true))
 	requests := sent(Request{Wanted: []int64{1, 2, 4, 5}, Held: []uint8{1, 1, 0, 0}}, true)
-	got := must(DecodeReplies(tables, requests, EncodeReplies(requests, shard.Answer(requests), true), true))[0]
+	got := must(DecodeReplies(tables, requests, appendReply(nil, tables[0], requests[0], shard.Answer(requests)[0], true), true))[0]
 	if !slices.Equal(got.Versions, []uint8{1, 2, 0, 0}) || !slices.Equal(got.Counts, []uint32{5, 0}) || !slices.Equal(got.Values, rowsIn(fileOf(shard))[2].Values) {
 		t.Fatalf("%+v", got)
 	}
@@ -128,7 +126,7 @@ func TestTheShardsFilesAreInOrderOneAfterAnother(t *testing.T) {
 	var files [][]byte
 	var hashes []uint64
 	for _, part := range Split(tables, []Request{push}, 3) {
-		shard := NewShard(settingsFor(3))
+		shard := NewShard(tables, 3)
 		shard.Apply(sent(part[0], true))
 		files = append(files, fileOf(shard))
 		must(0, Read(bytes.NewReader(fileOf(shard)), func(r Row) error { hashes = append(hashes, Hash(r.Key)); return nil }))
@@ -143,12 +141,12 @@ func TestTheShardsFilesAreInOrderOneAfterAnother(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	shard, push := NewShard(settingsFor(1)), pushOf(0, 1, 2)
+	shard, push := NewShard(tables, 1), pushOf(0, 1, 2)
 	push.Names[1] = []byte("\x01two")
 	shard.Apply(sent(push, true))
 	f.Add(fileOf(shard))
 	f.Fuzz(func(t *testing.T, file []byte) {
-		first, second := NewShard(settingsFor(1)), NewShard(settingsFor(1))
+		first, second := NewShard(tables, 1), NewShard(tables, 1)
 		if first.Load(bytes.NewReader(file)) == nil {
 			if err := second.Load(bytes.NewReader(fileOf(first))); err != nil || !bytes.Equal(fileOf(first), fileOf(second)) {
 				t.Fatalf("the rows do not survive a second file: %v", err)
@@ -159,20 +157,24 @@ func FuzzRead(f *testing.F) {
 
 func FuzzExchange(f *testing.F) {
 	for _, exact := range []bool{false, true} {
-		push := pushOf(0, 1, 2)
+		push, sized := pushOf(0, 1, 2), pushOf(1, 0, 5)
 		push.Names[0], push.Seen, push.Counts, push.Wanted, push.Held = []byte("\x01one"), []int64{3}, []uint32{2}, []int64{1, 3}, []uint8{0, 0}
-		f.Add(must(EncodeRequests(tables, []Request{push}, exact)), exact)
+		sized.Decay, sized.Follow = 0.1, true
+		f.Add(must(EncodeRequests(both, []Request{push, sized}, exact)), exact)
 	}
 	f.Fuzz(func(t *testing.T, message []byte, exact bool) {
-		_, _ = DecodeReplies(tables, []Request{{Held: []uint8{0, 1, 2}}}, message, exact)
-		requests, err := DecodeRequests(tables, message, exact)
+		_, _ = DecodeReplies(both, []Request{{Held: []uint8{0, 1, 2}}, {Held: []uint8{3}}}, message, exact)
+		asked, err := DecodeRequests(both, message, exact)
 		if err != nil {
 			return
 		}
-		shard := NewShard(settingsFor(1))
+		shard, requests := NewShard(both, 1), slices.Clone(asked)
 		shard.Apply(requests)
+		shard.Follow(requests)
 		replies := shard.Answer(requests)
-		if got, err := DecodeReplies(tables, requests, EncodeReplies(requests, replies, exact), exact); err != nil || !reflect.DeepEqual(got[0].Versions, replies[0].Versions) {
+		message = appendReply(appendReply(nil, both[0], requests[0], replies[0], exact), both[1], requests[1], replies[1], exact)
+		got, err := DecodeReplies(both, asked, message, exact)
+		if err != nil || !slices.Equal(got[0].Versions, replies[0].Versions) || !slices.Equal(got[1].Versions, replies[1].Versions) {
 			t.Fatalf("the reply does not arrive: %v", err)
 		}
 	})

@@ -24,6 +24,9 @@ import (
 // leastWork is how many rows must have changed before the rows are written anew.
 var leastWork = 1 << 20
 
+// decayedPerPush is about how many rows decay in the time that one takes to be pushed.
+const decayedPerPush = 32
+
 type changeLog struct {
 	file   *os.File
 	number int
@@ -85,7 +88,7 @@ func (s *Store) startLog(number int) error {
 	}
 	next := changeLog{file: file, number: number}
 	if err = s.appendRecord(&next, s.receipts, nil); err == nil {
-		err = s.writeRows(s.path("rows", number))
+		err = s.writeRows(s.path("rows", number), kinds{true, true})
 	}
 	if err != nil {
 		return errors.Join(err, file.Close())
@@ -100,13 +103,13 @@ func (s *Store) startLog(number int) error {
 	return err
 }
 
-// writeRows makes a file of all rows appear whole, or not at all.
-func (s *Store) writeRows(path string) error {
+// writeRows makes a file appear whole, or not at all.
+func (s *Store) writeRows(path string, which kinds) error {
 	draft, err := os.Create(filepath.Join(s.Dir, "draft"))
 	if err != nil {
 		return err
 	}
-	if err = s.shard.write(draft, 0); err == nil && s.Synced {
+	if err = s.shard.write(draft, which, 0); err == nil && s.Synced {
 		err = draft.Sync()
 	}
 	if err = errors.Join(err, draft.Close()); err == nil {
@@ -190,7 +193,7 @@ func (s *Store) redo(text, data []byte) error {
 	if err := json.Unmarshal(text, &h); err != nil || h.Op == OpLoad {
 		return errors.Join(err, s.shard.Load(bytes.NewReader(data)))
 	}
-	requests, err := DecodeRequests(s.settings.Keyed, data, h.Exact)
+	requests, err := DecodeRequests(s.shard.specs, data, h.Exact)
 	if err == nil {
 		s.apply(h, requests)
 	}

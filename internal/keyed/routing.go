@@ -6,7 +6,9 @@ import "github.com/sparsewire/sparsewire/sparkjob"
 func Split(tables []sparkjob.KeyedTable, requests []Request, shards int) [][]Request {
 	parts := make([][]Request, shards)
 	for shard := range parts {
-		parts[shard] = make([]Request, len(tables))
+		for _, r := range requests {
+			parts[shard] = append(parts[shard], Request{Decay: r.Decay, Follow: r.Follow, Last: r.Last})
+		}
 	}
 	for i, r := range requests {
 		for j, key := range r.Moved {
@@ -26,8 +28,8 @@ func Split(tables []sparkjob.KeyedTable, requests []Request, shards int) [][]Req
 	return parts
 }
 
-// Join undoes Split for the shards' replies, which it uses up.
-func Join(tables []sparkjob.KeyedTable, requests []Request, parts [][]Reply) []Reply {
+// Join undoes Split for the shards' replies. It uses up those, and the parts that they answer.
+func Join(tables []sparkjob.KeyedTable, requests []Request, asked [][]Request, parts [][]Reply) []Reply {
 	replies := make([]Reply, len(tables))
 	for i, r := range requests {
 		all, width := &replies[i], tables[i].Width
@@ -43,6 +45,16 @@ func Join(tables []sparkjob.KeyedTable, requests []Request, parts [][]Reply) []R
 				all.Values, p.Values = append(all.Values, p.Values[:width]...), p.Values[width:]
 			}
 		}
+		for _, key := range r.Moved {
+			p := &asked[ShardOf(key, len(parts))][i]
+			all.Sent, p.Moves = append(all.Sent, p.Moves[:width]...), p.Moves[width:]
+		}
+		for _, part := range parts {
+			p := part[i]
+			all.Changed, all.Versions, all.More = append(all.Changed, p.Changed...), append(all.Versions, p.Versions...), all.More || p.More
+			all.Squares, all.Values = append(all.Squares, p.Squares...), append(all.Values, p.Values...)
+		}
+		all.Decayed = parts[0][i].Decayed
 	}
 	return replies
 }
@@ -50,7 +62,7 @@ func Join(tables []sparkjob.KeyedTable, requests []Request, parts [][]Reply) []R
 // Pushes reports whether the requests change anything.
 func Pushes(requests []Request) bool {
 	for _, r := range requests {
-		if len(r.Moved)+len(r.Seen) > 0 {
+		if len(r.Moved)+len(r.Seen) > 0 || r.Decay > 0 {
 			return true
 		}
 	}

@@ -11,39 +11,55 @@ import (
 
 // Shard is one server's rows of a job's keyed tables.
 //
-// Of n tables, number n+i holds the keys of table i that are still too rare for a row. It has no values, and
-// counts how often each was seen in the place of its pushes.
+// Of n tables of raw ids, number n+i holds the keys of table i that are still too rare for a row. It has no values, and
+// counts how often each was seen in the place of its pushes. The tables with a size follow, from number 2n.
 type Shard struct {
-	specs  []sparkjob.KeyedTable
-	tables []table
-	cut    uint16 // the next
+	specs    []sparkjob.KeyedTable
+	raw      int // n
+	tables   []table
+	cut      uint16 // the next
+	position uint64 // of the latest change to a table with a size
 }
 
-// NewShard returns one without rows.
-func NewShard(s sparkjob.Settings) *Shard {
-	shard := &Shard{specs: s.Keyed, tables: make([]table, 2*len(s.Keyed)), cut: 1}
-	for i := range shard.tables {
-		shard.tables[i].shards = uint64(s.Shards)
+// NewShard returns one of so many, without rows. It takes those of [sparkjob.Settings.RowTables].
+func NewShard(specs []sparkjob.KeyedTable, shards int) *Shard {
+	s := &Shard{specs: specs, cut: 1}
+	for s.raw < len(specs) && !specs[s.raw].Sized() {
+		s.raw++
 	}
-	for i, spec := range s.Keyed {
-		shard.tables[i].width = spec.Width
+	s.tables = make([]table, len(specs)+s.raw)
+	for i := range s.tables {
+		s.tables[i].shards = uint64(shards)
 	}
-	return shard
+	for i, spec := range specs {
+		s.table(i).width = spec.Width
+	}
+	return s
 }
 
-func (s *Shard) rare(table int) *table { return &s.tables[len(s.specs)+table] }
+// table takes a place among the specs.
+func (s *Shard) table(i int) *table {
+	if i >= s.raw {
+		i += s.raw
+	}
+	return &s.tables[i]
+}
 
-// Size returns the rows, and the values in them.
+func (s *Shard) rare(i int) *table { return &s.tables[s.raw+i] }
+
+// Size returns the rows, and the values in those of raw ids.
 func (s *Shard) Size() (rows, values int) {
 	for i, spec := range s.specs {
-		rows, values = rows+s.tables[i].rows, values+s.tables[i].rows*spec.Width
+		if rows += s.table(i).rows; !spec.Sized() {
+			values += s.table(i).rows * spec.Width
+		}
 	}
 	return rows, values
 }
 
-// Growth returns about the bytes that Apply would add.
+// Growth returns about the bytes that Apply would add for raw ids. A job has claimed those of its other tables.
 func (s *Shard) Growth(requests []Request) (size int64) {
-	for i, r := range requests {
+	for i, r := range requests[:s.raw] {
 		for j, key := range r.Moved {
 			if t := &s.tables[i]; r.Versions[j] == 0 && t.find(key) < 0 {
 				size += t.cost(r.Names[j])
@@ -61,17 +77,29 @@ func (s *Shard) Growth(requests []Request) (size int64) {
 // Apply takes in a worker's moves and counts. It has one request for each table.
 func (s *Shard) Apply(requests []Request) {
 	for i, r := range requests {
-		t := &s.tables[i]
+		t, spec := s.table(i), s.specs[i]
+		t.decay(r.Decay)
 		for j, key := range r.Moved {
 			row := t.find(key)
 			if row < 0 {
 				row = t.add(key, r.Names[j])
-				Start(t.values(row), s.specs[i], key)
+				Start(t.values(row), spec, key)
 			}
-			st, move := t.state(row), r.Moves[j*t.width:][:t.width]
-			share := shareOf(t.values(row), move, r.reaches[j], missed(st.pushes, r.Versions[j]), st.squares, r.Squares[j])
-			for k, x := range move {
-				t.values(row)[k] += share * x
+			st, values, move := t.state(row), t.values(row), r.Moves[j*t.width:][:t.width]
+			if spec.Sized() {
+				t.squares -= sumOfSquares(values)
+			}
+			if spec.Absolute {
+				copy(values, move)
+			} else {
+				missed := missed(st.pushes, r.Versions[j])
+				share := shareOf(values, move, r.reaches[j]+farthest(spec, missed), missed, st.squares, r.Squares[j])
+				for k, x := range move {
+					values[k] += share * x
+				}
+			}
+			if spec.Sized() {
+				s.changed(t, row)
 			}
 			*st = state{st.squares + r.Squares[j], max(1, st.pushes+1), s.cut, 0, max(1, codeOf(rootMeanSquare(move)), st.stride-min(st.stride, 2))}
 		}
@@ -86,7 +114,14 @@ func (s *Shard) Apply(requests []Request) {
 	}
 }
 
-// missed counts the pushes that a row has had since a version.
+// changed follows a change to a row of a table with a size.
+func (s *Shard) changed(t *table, row int) {
+	s.position++
+	t.changes.add(row, s.position)
+	t.squares += sumOfSquares(t.values(row))
+}
+
+// missed counts the pushes that a row has had since a version, up to a multiple of 255.
 func missed(pushes uint32, version uint8) float32 {
 	if version == 0 {
 		return float32(pushes)
@@ -94,14 +129,21 @@ func missed(pushes uint32, version uint8) float32 {
 	return float32((255 + int(versionOf(pushes)) - int(version)) % 255)
 }
 
-// shareOf returns how much of a move a row takes. If it has missed other workers' pushes, two things lessen that.
-// The row goes no further along the move than the worker did. And the worker's steps were longer than Adagrad's
-// would have been with those pushes' squares, which are taken to be like its own.
-func shareOf(row, move []float32, reach, missed, squares, added float32) float32 {
-	if missed == 0 {
-		return 1
+// farthest returns how many of its lengths a row may go along a move. A worker's steps on raw ids are twice as long as
+// the move that it pushes, so it has been that far itself. Any other move may be overshot a little: the
+// workers' overshoots may lie at right angles, and together they must stay shorter than one move.
+func farthest(t sparkjob.KeyedTable, missed float32) float32 {
+	if t.Sized() {
+		return 1 + 0.8/float32(math.Sqrt(float64(missed+1)))
 	}
-	share := min(1, max(0, 1-(along(row, move)-reach)))
+	return 2
+}
+
+// shareOf returns how much of a move a row takes. If it has missed other workers' pushes, two things lessen that.
+// The row stops at a limit along the move. And the worker's steps were longer than Adagrad's
+// would have been with those pushes' squares, which are taken to be like its own.
+func shareOf(row, move []float32, limit, missed, squares, added float32) float32 {
+	share := min(1, max(0, limit-along(row, move)))
 	if added > 0 {
 		share *= float32(math.Sqrt(float64((max(0, squares-missed*added) + added) / (squares + added))))
 	}
@@ -121,8 +163,11 @@ func along(row, move []float32) float32 {
 func (s *Shard) Answer(requests []Request) []Reply {
 	replies := make([]Reply, len(requests))
 	for i, r := range requests {
-		t, reply := &s.tables[i], &replies[i]
-		reply.Versions = make([]uint8, len(r.Wanted))
+		t, reply := s.table(i), &replies[i]
+		*reply = Reply{Versions: make([]uint8, len(r.Wanted)), Decayed: t.decayed, Changed: r.changed, Position: r.Position, More: r.more}
+		if r.Follow && !r.more {
+			reply.Position = s.position
+		}
 		for j, key := range r.Wanted {
 			row := t.find(key)
 			if row < 0 {
@@ -139,16 +184,18 @@ func (s *Shard) Answer(requests []Request) []Reply {
 }
 
 func (s *Shard) timesSeen(table int, key int64) uint32 {
-	if row := s.rare(table).find(key); row >= 0 {
-		return s.rare(table).state(row).pushes
+	if table < s.raw {
+		if row := s.rare(table).find(key); row >= 0 {
+			return s.rare(table).state(row).pushes
+		}
 	}
 	return 0
 }
 
-// check reads a file of rows, and returns about the bytes that Load would add.
+// check reads a file of rows of raw ids, and returns about the bytes that Load would add.
 func (s *Shard) check(file []byte) (size int64, _ error) {
 	err := Read(bytes.NewReader(file), func(r Row) error {
-		if err := s.fits(r); err != nil {
+		if err := fits(r, s.tables[:2*s.raw]); err != nil {
 			return err
 		}
 		if t := &s.tables[r.Table]; t.find(r.Key) < 0 {
@@ -159,8 +206,8 @@ func (s *Shard) check(file []byte) (size int64, _ error) {
 	return size, err
 }
 
-func (s *Shard) fits(r Row) error {
-	if r.Table >= len(s.tables) || len(r.Values) != s.tables[r.Table].width {
+func fits(r Row, tables []table) error {
+	if r.Table >= len(tables) || len(r.Values) != tables[r.Table].width {
 		return fmt.Errorf("the job has no table %d of width %d", r.Table, len(r.Values))
 	}
 	return nil
@@ -169,25 +216,39 @@ func (s *Shard) fits(r Row) error {
 // Load takes the rows of a file, in place of any with the same keys.
 func (s *Shard) Load(file io.Reader) error {
 	return Read(file, func(r Row) error {
-		if err := s.fits(r); err != nil {
+		if err := fits(r, s.tables); err != nil {
 			return err
 		}
-		t := &s.tables[r.Table]
+		t, sized := &s.tables[r.Table], r.Table >= 2*s.raw
+		if sized && r.Key == decayKey {
+			t.decayed = r.Squares
+			return nil
+		}
 		row := t.find(r.Key)
 		if row < 0 {
 			row = t.add(r.Key, r.Name)
 		}
-		copy(t.values(row), r.Values)
+		if copy(t.values(row), r.Values); sized {
+			s.changed(t, row)
+		}
 		*t.state(row) = state{r.Squares, max(1, r.Pushes), s.cut, uint8(min(r.Idle, math.MaxUint8)), 0}
 		return nil
 	})
 }
 
+// kinds says which tables a file has.
+type kinds struct{ raw, sized bool }
+
 // write writes a file of the rows that have changed since a cut. Since cut 0, that is all.
-func (s *Shard) write(out io.Writer, since uint16) error {
+func (s *Shard) write(out io.Writer, which kinds, since uint16) error {
 	w := NewWriter(out)
 	for i := range s.tables {
 		t := &s.tables[i]
+		if sized := i >= 2*s.raw; sized && !which.sized || !sized && !which.raw {
+			continue
+		} else if sized {
+			_ = w.Add(Row{Table: i, Key: decayKey, Squares: t.decayed, Values: make([]float32, t.width)}) // an error stays
+		}
 		err := t.each(since, func(row int) error {
 			st := t.state(row)
 			return w.Add(Row{i, t.key(row), st.squares, st.pushes, uint16(st.idle), t.values(row), t.name(row)})
@@ -199,9 +260,9 @@ func (s *Shard) write(out io.Writer, since uint16) error {
 	return w.Close()
 }
 
-// bytes returns about the memory that its rows take.
+// bytes returns about the memory that its rows of raw ids take.
 func (s *Shard) bytes() (size int64) {
-	for i := range s.tables {
+	for i := range 2 * s.raw {
 		size += int64(s.tables[i].rows) * s.tables[i].cost(nil)
 		for _, c := range s.tables[i].chunks {
 			size += int64(len(c.text) + 4*len(c.ends))

@@ -5,10 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"math"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -30,9 +30,11 @@ type Header struct {
 	Seq    uint64             `json:"seq,omitempty"`
 	// Exact has values travel as float32, both ways.
 	Exact bool `json:"exact,omitempty"`
-	// A part has the rows that have changed Since a cut, or else those of the Best epoch.
-	Since Cut `json:"since,omitzero"`
-	Best  int `json:"best,omitempty"`
+	// A part has the rows that have changed Since a cut, or else those of the Best epoch. They are those of raw
+	// ids, or else of the tables that are Sized.
+	Since Cut  `json:"since,omitzero"`
+	Best  int  `json:"best,omitempty"`
+	Sized bool `json:"sized,omitempty"`
 }
 
 // Answer heads each packet from a shard.
@@ -76,8 +78,10 @@ type receipt struct {
 // Store is a [Shard] that applies each push once, and loses none that it has answered.
 type Store struct {
 	Options
-	settings sparkjob.Settings
-	values   atomic.Int64
+	workers int
+	values  atomic.Int64
+	squares atomic.Uint64                     // the bits of a float64
+	traffic []struct{ up, down atomic.Int64 } // by table
 
 	mu       sync.Mutex
 	shard    *Shard
@@ -87,8 +91,10 @@ type Store struct {
 }
 
 // Open takes up what its folder holds.
-func Open(settings sparkjob.Settings, o Options) (*Store, error) {
-	s := &Store{Options: o, settings: settings, shard: NewShard(settings), receipts: map[int]receipt{}, life: rand.Text()}
+func Open(settings sparkjob.Settings, layout sparkjob.Layout, o Options) (*Store, error) {
+	tables := settings.RowTables(layout)
+	s := &Store{Options: o, workers: settings.Workers, shard: NewShard(tables, settings.Shards), receipts: map[int]receipt{}, life: rand.Text()}
+	s.traffic, s.shard.position = make([]struct{ up, down atomic.Int64 }, len(tables)), 1<<63|uint64(crc32.ChecksumIEEE([]byte(s.life)))<<lifeBits
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil || !o.Logged {
 		return s, err
 	}
@@ -109,26 +115,44 @@ func (s *Store) Close() {
 	s.log.close()
 }
 
-// Values counts those of all rows. It never waits.
+// Values counts those of all rows of raw ids. It never waits, and nor do the next two.
 func (s *Store) Values() int { return int(s.values.Load()) }
 
+// Squares sums those of the rows of the tables with a size.
+func (s *Store) Squares() float64 { return math.Float64frombits(s.squares.Load()) }
+
+// AddTraffic adds the bytes that each table's rows have taken, by its name.
+func (s *Store) AddTraffic(tensors map[string]sparkjob.Traffic) {
+	for i, t := range s.shard.specs {
+		traffic := tensors[t.Name]
+		traffic.Add(sparkjob.Traffic{Up: s.traffic[i].up.Load(), Down: s.traffic[i].down.Load()})
+		tensors[t.Name] = traffic
+	}
+}
+
 // Exchange applies a worker's push, unless it has before, and returns the replies.
-func (s *Store) Exchange(h Header, message []byte) ([]byte, error) {
-	requests, err := DecodeRequests(s.settings.Keyed, message, h.Exact)
+func (s *Store) Exchange(h Header, message []byte) (b []byte, _ error) {
+	requests, err := DecodeRequests(s.shard.specs, message, h.Exact)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	replies, err := s.exchange(h, message, requests)
-	return EncodeReplies(requests, replies, h.Exact), err
+	for i, reply := range replies {
+		before := len(b)
+		b = appendReply(b, s.shard.specs[i], requests[i], reply, h.Exact)
+		s.traffic[i].up.Add(int64(requests[i].size))
+		s.traffic[i].down.Add(int64(len(b) - before))
+	}
+	return b, err
 }
 
 func (s *Store) exchange(h Header, message []byte, requests []Request) ([]Reply, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !Pushes(requests) {
+	if s.shard.Follow(requests); !Pushes(requests) {
 		return s.shard.Answer(requests), nil
 	}
-	if h.Worker == nil || h.Worker.Rank < 0 || h.Worker.Rank >= s.settings.Workers || h.Seq == 0 {
+	if h.Worker == nil || h.Worker.Rank < 0 || h.Worker.Rank >= s.workers || h.Seq == 0 {
 		return nil, fmt.Errorf("%w: a push needs its number, and a rank of the job", ErrInvalid)
 	}
 	switch last, known := s.receipts[h.Worker.Rank]; {
@@ -146,8 +170,10 @@ func (s *Store) exchange(h Header, message []byte, requests []Request) ([]Reply,
 func (s *Store) apply(h Header, requests []Request) {
 	s.shard.Apply(requests)
 	s.receipts[h.Worker.Rank] = receipt{*h.Worker, h.Seq}
-	for _, r := range requests {
-		s.log.work += len(r.Moved) + len(r.Seen)
+	for i, r := range requests {
+		if s.log.work += len(r.Moved) + len(r.Seen); r.Decay > 0 {
+			s.log.work += s.shard.table(i).rows / decayedPerPush
+		}
 	}
 }
 
@@ -179,19 +205,25 @@ func (s *Store) change(h Header, data []byte, growth int64, apply func() error) 
 func (s *Store) count() {
 	_, values := s.shard.Size()
 	s.values.Store(int64(values))
+	var squares float64
+	for i := range s.shard.tables {
+		squares += max(0, s.shard.tables[i].squares)
+	}
+	s.squares.Store(math.Float64bits(squares))
 }
 
-func (s *Store) bestFile(epoch int) string {
-	return filepath.Join(s.Dir, fmt.Sprintf("best-%010d", epoch))
-}
+// bestNames are those of the files for a best epoch, by whether their tables are sized.
+var bestNames = map[bool]string{false: "best", true: "sized"}
 
 // KeepBest notes the rows as they are at the end of an epoch. It also keeps those of the best one before, which a checkpoint may be reading.
-func (s *Store) KeepBest(epoch int) error {
+func (s *Store) KeepBest(epoch int) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := s.writeRows(s.bestFile(epoch))
-	for kept := s.files("best-*"); err == nil && len(kept) > 2; kept = kept[1:] {
-		err = os.Remove(kept[0])
+	for sized, name := range bestNames {
+		err = errors.Join(err, s.writeRows(s.path(name, epoch), kinds{!sized, sized}))
+		for kept := s.files(name + "-*"); err == nil && len(kept) > 2; kept = kept[1:] {
+			err = os.Remove(kept[0])
+		}
 	}
 	return err
 }
@@ -201,24 +233,33 @@ func (s *Store) Part(h Header) (io.ReadCloser, Answer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if h.Best > 0 {
-		file, err := os.Open(s.bestFile(h.Best))
-		if errors.Is(err, os.ErrNotExist) {
-			err = ErrNoBest
+		file, err := os.Open(s.path(bestNames[h.Sized], h.Best))
+		switch {
+		case !errors.Is(err, os.ErrNotExist):
+			return file, Answer{Whole: true}, err
+		case h.Sized && len(s.files(bestNames[true]+"-*")) == 0: // a stored job's best values may hold its tables whole
+			var none bytes.Buffer
+			err := NewWriter(&none).Close()
+			return io.NopCloser(&none), Answer{Whole: true}, err
+		default:
+			return nil, Answer{}, ErrNoBest
 		}
-		return file, Answer{Whole: true}, err
 	}
-	if h.Since.Life != s.life {
+	if h.Since.Life != s.life || h.Sized {
 		h.Since.Number = 0
 	}
 	file, err := os.CreateTemp(s.Dir, "part-")
 	if err != nil {
 		return nil, Answer{}, err
 	}
-	if err = errors.Join(os.Remove(file.Name()), s.shard.write(file, h.Since.Number)); err == nil {
+	if err = errors.Join(os.Remove(file.Name()), s.shard.write(file, kinds{!h.Sized, h.Sized}, h.Since.Number)); err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
 	if err != nil {
 		return nil, Answer{}, errors.Join(fmt.Errorf("the shard cannot write its rows in %s: %w", s.Dir, err), file.Close())
+	}
+	if h.Sized {
+		return file, Answer{Whole: true}, nil
 	}
 	// Once the numbers have run out, each part has all that has changed since.
 	answer := Answer{Cut: Cut{s.life, min(s.shard.cut, math.MaxUint16-1)}, Whole: h.Since.Number == 0}

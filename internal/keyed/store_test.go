@@ -61,7 +61,7 @@ func (s *schedule) restart() {
 		must(0, os.WriteFile(s.store.path("log", log.number+1), []byte("torn"), 0o600))
 	}
 	s.store.Close()
-	s.store = must(Open(settingsFor(1), s.store.Options))
+	s.store = must(Open(settings, nil, s.store.Options))
 }
 
 func (s *schedule) exchange(w *Header) {
@@ -106,7 +106,7 @@ func TestRandomSchedulesLoseNoPushAndRepeatNone(t *testing.T) {
 	leastWork = 1
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			s := schedule{T: t, rng: rand.New(rand.NewPCG(seed, 0)), store: must(Open(settingsFor(1), optionsIn(t.TempDir()))), model: NewShard(settingsFor(1))}
+			s := schedule{T: t, rng: rand.New(rand.NewPCG(seed, 0)), store: must(Open(settings, nil, optionsIn(t.TempDir()))), model: NewShard(tables, 1)}
 			defer func() { s.store.Close() }()
 			for rank := range s.workers {
 				s.workers[rank].Worker = &sparkjob.Identity{Rank: rank}
@@ -129,7 +129,7 @@ func TestRandomSchedulesLoseNoPushAndRepeatNone(t *testing.T) {
 }
 
 func TestAPartHasOnlyWhatHasChangedAndTheBestEpochStays(t *testing.T) {
-	s := must(Open(settingsFor(1), optionsIn(t.TempDir())))
+	s := must(Open(settings, nil, optionsIn(t.TempDir())))
 	defer s.Close()
 	must(0, errors.Join(pushTo(s, 1, 1, 2), s.KeepBest(3)))
 	first, answer := partOf(s, Header{})
@@ -147,10 +147,10 @@ func TestAPartHasOnlyWhatHasChangedAndTheBestEpochStays(t *testing.T) {
 func TestWhatIsRefusedChangesNothing(t *testing.T) {
 	o, room := optionsIn(t.TempDir()), int64(300)
 	o.Borrow = func(bytes int64) bool { room -= bytes; return room >= 0 }
-	s := must(Open(settingsFor(1), o))
+	s := must(Open(settings, nil, o))
 	defer s.Close()
 	must(0, pushTo(s, 1, 1, 2))
-	before, other := fileOf(s.shard), NewShard(settingsFor(1))
+	before, other := fileOf(s.shard), NewShard(tables, 1)
 	other.Apply(sent(pushOf(0, 9), true))
 	full, cut := pushTo(s, 2, 2, 3, 4), s.Load(fileOf(other)[:len(fileOf(other))-1])
 	if !errors.Is(full, ErrFull) || !errors.Is(cut, ErrDamaged) || !bytes.Equal(fileOf(s.shard), before) {
@@ -159,27 +159,27 @@ func TestWhatIsRefusedChangesNothing(t *testing.T) {
 }
 
 func TestALogThatIsDamagedBeforeItsEndIsRefused(t *testing.T) {
-	s := must(Open(settingsFor(1), optionsIn(t.TempDir())))
+	s := must(Open(settings, nil, optionsIn(t.TempDir())))
 	must(0, pushTo(s, 1, 1))
 	end := s.log.size
 	must(0, pushTo(s, 2, 2))
 	must(s.log.file.WriteAt([]byte("wrong"), end-5))
 	s.Close()
-	if _, err := Open(settingsFor(1), s.Options); err == nil || !strings.Contains(err.Error(), "is damaged at byte") {
+	if _, err := Open(settings, nil, s.Options); err == nil || !strings.Contains(err.Error(), "is damaged at byte") {
 		t.Fatal(err)
 	}
 }
 
 func FuzzLog(f *testing.F) {
-	s := must(Open(settingsFor(1), optionsIn(f.TempDir())))
+	s := must(Open(settings, nil, optionsIn(f.TempDir())))
 	must(0, pushTo(s, 1, 1, 2))
 	s.Close()
 	f.Add(must(os.ReadFile(s.path("log", 0))))
 	f.Fuzz(func(t *testing.T, log []byte) {
-		s := must(Open(settingsFor(1), optionsIn(t.TempDir())))
+		s := must(Open(settings, nil, optionsIn(t.TempDir())))
 		s.Close()
 		must(0, os.WriteFile(s.path("log", 0), log, 0o600))
-		if s, err := Open(settingsFor(1), s.Options); err == nil {
+		if s, err := Open(settings, nil, s.Options); err == nil {
 			s.Close()
 			if kept := must(os.ReadFile(s.path("log", 0))); !slices.Equal(kept, log[:len(kept)]) {
 				t.Fatal("recovery has changed the log's whole records")

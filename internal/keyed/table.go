@@ -45,6 +45,11 @@ type table struct {
 	rows    int
 	chunks  []*chunk
 	buckets [1 << bucketBits]bucket
+
+	// These are for a table with a size.
+	changes changes
+	decayed float32
+	squares float64 // of all its values
 }
 
 func (t *table) key(row int) int64    { return t.chunks[row/chunkLen].keys[row%chunkLen] }

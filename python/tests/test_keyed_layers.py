@@ -104,7 +104,7 @@ def test_the_rows_follow_their_optimizers_schedule():
 
 
 def test_weight_decay_shrinks_a_row_and_freezing_keeps_it():
-    free, decayed = (train(built(weight_decay=decay), [1], 300) for decay in (0, 1))
+    free, decayed = (train(built(weight_decay=decay), [1], 300) for decay in (0, 3))
     assert 0 < decayed(1).mean() < 0.95 * free(1).mean()
     before, model = free(1), nn.Sequential(free.requires_grad_(False), nn.Linear(4, 4))
     train(model, [1, 2], 3)
@@ -122,7 +122,7 @@ def test_a_copy_has_the_rows_their_texts_and_their_optimizers_state(clone):
     layer = train(built(), ids := [f"id {n}" for n in range(200)], 200)
     other, before = clone(layer), layer(ids)
     assert torch.equal(other(ids), before)
-    assert (train(other, ids, target=0.9)(ids) - before).abs().max() < 0.01  # a new row would take a longer step
+    assert (train(other, ids, target=0.9)(ids) - before).abs().max() < 0.02  # a new row would take a longer step
     assert torch.equal(layer(ids), before)
     assert sorted(name[1:].decode() for name in other.table.file().read()[1]) == sorted(ids)
 

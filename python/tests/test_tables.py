@@ -95,9 +95,8 @@ def test_a_rare_row_is_not_diluted_and_a_frequent_one_does_not_overshoot(rule, k
     rare = 0.9 * start[1:801] * (1 - decay) ** 800 + 0.3 * kept
     torch.testing.assert_close(got.table.weight[1:801], rare, atol=0.1 if decay else 0.05, rtol=0)
     torch.testing.assert_close(got.table.weight[801:], start[801:] * (1 - decay) ** 800, atol=0, rtol=0.02)
-    torch.testing.assert_close(
-        got.table.weight[0], torch.full([6], 3.0 - 30 * decay), atol=0.2 if decay else 0.1, rtol=0
-    )
+    near = 0.4 if kind is dense else 0.1  # a scan passes over moves that are small beside the other rows'
+    torch.testing.assert_close(got.table.weight[0], torch.full([6], 3.0 - 30 * decay), atol=near, rtol=0)
 
 
 def test_a_worker_of_another_framework_takes_part():

@@ -225,7 +225,7 @@ func (l load) work(ctx context.Context, ticket agent.Ticket, rank int) error {
 			}
 			if order.Copy { // it keeps no weights, so that many workers fit one machine
 				l.fill(staging, rng)
-				w.Copied(agent.Copied{Report: sparkjob.Report{Steps: period}})
+				w.Copied(sparkjob.Report{Steps: period})
 			}
 		}
 	}

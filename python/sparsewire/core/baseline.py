@@ -15,7 +15,7 @@ class Baseline:
     """The opening is the first steps, for as long as the weights keep their size. A spike is one hard batch.
 
     The first step's loss alone may be that of an easy batch. The first period's mean may be that of weights which have
-    blown up already. The opening uses the staging vector, so it ends with the first push.
+    blown up already. The opening ends with the first push.
     """
 
     def __init__(self, adapter: Adapter) -> None:

@@ -171,37 +171,13 @@ class Prime(Command[None]):
     fragment: int
 
 
-class Order(TypedDict):
-    add: bool
-    share: float
-    partial: bool
-    resend: bool
-    adopt: bool
-    copy: bool
-    whole: bool
-    add_fragment: int
-    copy_fragment: int
-    sweeping: bool
-    final: bool
-    step: int
-    seconds: float
-    exchanging: bool
-    stop: bool
-    batch: int
-    quota: int
-    begins: float
-    ends: float
-    damping: float
-    rows: str
-
-
 class Joined(TypedDict):
     steps: int
     samples: int
     epochs: int
     epoch_steps: int
     epoch_samples: int
-    order: Order
+    order: Json
 
 
 @dataclass(frozen=True)
@@ -215,7 +191,7 @@ class Stage(Command[None]):
 
 
 @dataclass(frozen=True)
-class Ask(Command[Order]):
+class Ask(Command[Json]):
     need: str
     steps: int
 
@@ -223,8 +199,6 @@ class Ask(Command[Order]):
 @dataclass(frozen=True)
 class Copied(Command[None]):
     report: Json
-    partial: bool
-    rows: str
     after_rows: int
 
 

@@ -38,13 +38,15 @@ class Spool:
         """Yields each with its offset in bytes."""
         buffer = np.empty(min(self._size, _CHUNK), np.float32)
         for offset in range(0, self._size, _CHUNK):
-            yield 4 * offset, (chunk := buffer[: self._size - offset]), adapter.cut([(offset, len(chunk))], chunk)
+            pieces = adapter.cut([(offset, len(chunk := buffer[: self._size - offset]))], chunk)
+            if pieces := [piece for piece in pieces if piece.place not in adapter.apart]:
+                yield 4 * offset, chunk, pieces
 
     def write(self, adapter: Adapter) -> None:
-        self.file.seek(0)
-        for _, chunk, pieces in self._chunks(adapter):
+        for offset, chunk, pieces in self._chunks(adapter):
             adapter.store_pieces(pieces)
             try:
+                self.file.seek(offset)
                 self.file.write(chunk.data)
                 self.file.flush()
             except OSError as error:

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import SparsewireError
+from .keyed.matrix import Matrix
 from .keyed.table import KeyedTable
 from .pieces import Flat as Flat
 from .pieces import Piece, cut
-from .tables import Rows, TouchedRows
 
 Kind = Literal["weight", "buffer", "frozen"]
 
@@ -100,8 +100,8 @@ class Adapter(ABC):
         self._shared: set[str] = set()
         self.layout = [vars(tensor) for tensor in tensors]
         self._exchanged = [tensor for tensor in tensors if tensor.kind != "frozen"]
-        self._tables: list[int] = []  # the places, among the exchanged tensors, of those that go row by row
-        self._touched: list[TouchedRows] = []  # one for each of them, or none
+        #: The places, among the exchanged tensors, of the tables that `set_apart` has taken out of the vector.
+        self.apart: set[int] = set()
         self.size = sum(math.prod(tensor.shape) for tensor in self._exchanged)
 
     @property
@@ -130,12 +130,12 @@ class Adapter(ABC):
         self.store_pieces(self._staged)
 
     def squares(self) -> float | None:
-        """Sums the squares of the smallest tensors' weights, by way of the vector. None if all are large."""
+        """Sums the squares of the smallest tensors' weights. None if all are large."""
         weights = sorted(filter(self._is_weight, self._whole.values()), key=lambda piece: piece.view.size)
         totals = np.cumsum([piece.view.size for piece in weights])
         if not (pieces := [piece for piece, total in zip(weights, totals, strict=True) if total <= _SAMPLE]):
             return None
-        self.store_pieces(pieces)
+        self.store_pieces(pieces := [piece._replace(view=np.empty_like(piece.view)) for piece in pieces])
         return sum(float(np.square(piece.view, dtype=np.float64).sum()) for piece in pieces)
 
     @abstractmethod
@@ -169,55 +169,29 @@ class Adapter(ABC):
     def _load(self, piece: Piece) -> None: ...
 
     def add(self, share: float = 0) -> None:
-        """Adds the vector to the weights or, given a `share`, moves all but tables that much of the way towards it."""
+        """Adds the vector to the weights or, given a `share`, moves them that much of the way towards it."""
         self.add_pieces(self._staged, share)
 
     def add_pieces(self, pieces: Sequence[Piece], share: float) -> None:
         for piece in filter(self._is_weight, pieces):
-            self._add(piece, 0 if piece.place in self._tables else share)
+            self._add(piece, share)
 
     @abstractmethod
     def _add(self, piece: Piece, share: float) -> None: ...
 
-    def watch(self, tables: Sequence[int]) -> None:
-        """Names, by their places in the layout, the tables that go row by row. `unwatch` must follow."""
-        names = {self.layout[place]["name"] for place in tables}
-        self._tables = [i for i, tensor in enumerate(self._exchanged) if tensor.name in names]
-        starts = np.cumsum([0, *(math.prod(tensor.shape) for tensor in self._exchanged)])
-        self._touched = [
-            rows for i in self._tables if i in self._whole and (rows := self._follow(self._whole[i], int(starts[i])))
-        ]
-        if len(self._touched) < len(self._tables):
-            self.unwatch()
+    def set_apart(self, tables: Sequence[int]) -> dict[str, tuple[Matrix, Flat]]:
+        """Leaves some tables, given by their places in the layout, out of all further copies to and from the vector.
 
-    def _follow(self, table: Piece, start: int) -> TouchedRows | None:
-        """Starts to note which rows of a table are used, if the framework can."""
-        return None
+        Returns them by name, each with its part of the vector.
+        """
+        names = [self.layout[place]["name"] for place in tables]
+        places = {tensor.name: i for i, tensor in enumerate(self._exchanged) if tensor.name in names}
+        self.apart = set(places.values())
+        self._staged = [piece for piece in self._staged if piece.place not in self.apart]
+        return {name: (self._matrix(places[name]), self._whole[places[name]].view) for name in names}
 
-    def unwatch(self) -> None:
-        """Leaves the model as it was before `watch`. From then on tables are copied whole."""
-        while self._touched:
-            self._touched.pop().close()
-
-    def store_moved(self) -> Rows | None:
-        """Is `store`, but may copy only those rows of the tables that have moved. It then returns where they start."""
-        for table in self._touched:
-            table.check()
-        if not (self._touched and all(table.known for table in self._touched)):
-            self.unwatch()
-            self.store()
-            return None
-        self.store_pieces(self._beside_tables())
-        return np.concatenate([table.store() for table in self._touched])
-
-    def add_moved(self, share: float, starts: Rows, *, taken: bool) -> None:
-        """Is `add` after such a copy, when the tables hold a correction only in some rows."""
-        self.add_pieces(self._beside_tables(), share)
-        for table in self._touched:
-            table.add(starts, taken=taken)
-
-    def _beside_tables(self) -> list[Piece]:
-        return [piece for piece in self._staged if piece.place not in self._tables]
+    @abstractmethod
+    def _matrix(self, place: int) -> Matrix: ...
 
     def damp(self, factor: float) -> None:
         """Has the model's optimizers step at this factor on their rates, if the framework has any, until `undamp`."""

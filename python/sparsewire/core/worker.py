@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import math
 import operator
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
-
-import numpy as np
 
 from . import messages, notes
 from .baseline import Baseline
@@ -19,6 +16,7 @@ from .errors import SparsewireError
 from .extra_state import ExtraState
 from .job import GRACE_SECONDS, Ticket
 from .keyed.shards import Shards, Upcoming
+from .keyed.sized import SizedTable
 from .pulse import Pulse
 from .spool import Spool
 from .staging import Staging
@@ -84,7 +82,7 @@ class Worker:
         self._adapter = adapt(model)
         self._ticket, self._extra_state = ticket, ExtraState(self._adapter, follow=True)
         self._rows: Shards | None = None
-        if self._adapter.keyed or ticket.settings.get("keyed"):
+        if self._adapter.keyed or ticket.settings.get("keyed") or ticket.settings.get("tables"):
             self._rows = Shards(self._adapter.keyed, ticket.settings, 2 * ticket.settings["timeout"] + GRACE_SECONDS)
         with self._rows.link.theirs if self._rows else contextlib.nullcontext() as theirs:
             self._staging = Staging(self._adapter, socket := theirs.fileno() if theirs else 0)
@@ -100,8 +98,10 @@ class Worker:
             state = self._agent.call(messages.Join())
             self._staging.load()
             self._extra_state.merge(notes.fetch(self._agent, ticket, notes.EXTRA_STATE))
+            if self._rows:
+                lone, tables = ticket.settings["workers"] == 1, self._adapter.set_apart(prepared["tables"])
+                self._rows.join({name: SizedTable(*table, lone=lone) for name, table in tables.items()})
             self._baseline = Baseline(self._adapter)
-            self._adapter.watch(prepared["tables"])
         #: The steps, samples and epochs of this rank, those of earlier attempts included.
         self.steps: int = state["steps"]
         self.samples: int = state["samples"]
@@ -115,7 +115,6 @@ class Worker:
         self.should_stop = False
         self._hear(state["order"])
         if self._rows:
-            self._rows.join()
             self._rows.counting = not self.epochs
 
     def __enter__(self) -> Worker:
@@ -139,12 +138,16 @@ class Worker:
         self._tally.fields |= {"planned": self._quota, "rows": rows}
 
     def look_ahead(self, upcoming: Upcoming) -> None:
-        """Has the rows of `sw.Embedding` layers fetched before the steps that need them, while training goes on.
+        """Has the rows of embedding tables fetched before the steps that need them, while training goes on.
 
         `upcoming(start, stop)` returns, by a layer's name, the ids of those coming steps. The next one is step 0.
         """
         if self._rows:
             self._rows.upcoming = upcoming
+
+    def _table_names(self) -> Collection[str]:
+        """Those of the tensors whose rows travel by themselves."""
+        return self._rows.sized_names() if self._rows else ()
 
     @property
     def samples_left(self) -> int:
@@ -243,7 +246,7 @@ class Worker:
 
     @contextlib.contextmanager
     def center(self) -> Iterator[None]:
-        """Gives the model the published centre's weights for the block, to evaluate them. This sends nothing.
+        """Gives the model the published centre's weights for the block, to evaluate them. Only tables travel for that.
 
         A job's only worker keeps its own weights, since those are the job's model.
         """
@@ -280,15 +283,12 @@ class Worker:
                 self._pass_on(math.inf)
                 self._obey(order := self._agent.receive(messages.Ask))
                 if order["copy"]:
-                    self._copy(need, report, whole=order["whole"])
+                    self._copy(need, report)
                 if order["final"]:
                     return
 
     def _obey(self, order: messages.Order) -> None:
-        if order["partial"]:
-            starts = np.frombuffer(base64.b64decode(order["rows"]), "<i8")
-            self._adapter.add_moved(order["share"], starts, taken=not order["resend"])
-        elif order["add"]:
+        if order["add"]:
             self._adapter.add(order["share"])
         if order["adopt"]:
             self._adapter.adopt()
@@ -299,18 +299,15 @@ class Worker:
             self._arrival = self._staging.start_storing(order["copy_fragment"])
         self._hear(order)
 
-    def _copy(self, need: str, report: dict[str, Any], *, whole: bool) -> None:
+    def _copy(self, need: str, report: dict[str, Any]) -> None:
         self._adapter.check_frozen(thorough=need == "leave" or (need != "train" and self.epochs == 1))
         if self._rows:
-            report = report | {"rows_pending": not self._rows.hand_over(urgent=need != "train")}
+            report = report | {"rows_pending": not self._rows.hand_over(need)}
         if need != "train":
             notes.post_extra_state(self._agent, self._ticket, self._rank, self._extra_state.news())
-        if whole:
-            self._adapter.store()
-        starts = None if whole else self._adapter.store_moved()
-        rows = "" if starts is None else base64.b64encode(starts.astype("<i8").tobytes()).decode()
+        self._adapter.store()
         report |= self._baseline.take(self._tally.losses()) | self._tally.take()
-        self._agent.send(messages.Copied(report, starts is not None, rows, self._rows.handed_over if self._rows else 0))
+        self._agent.send(messages.Copied(report, self._rows.handed_over if self._rows else 0))
 
     def _hear(self, order: messages.Order) -> None:
         self.should_stop, self._exchanging = order["stop"], order["exchanging"]
@@ -320,6 +317,8 @@ class Worker:
             self._anchor = self.samples, self._share_done()
         self._quota = quota
         self._range: tuple[float, float] = order["begins"], order["ends"]
+        if self._rows:
+            self._rows.pace(order["period"])
         if self._may_damp:
             self._adapter.damp(order["damping"])
         if order["batch"]:
@@ -332,7 +331,6 @@ class Worker:
 
     def _abandon(self) -> None:
         self._closed = True
-        self._adapter.unwatch()
         self._adapter.undamp()
         self._pulse.stop()
         if self._rows:

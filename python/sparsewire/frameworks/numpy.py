@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.keyed.keys import Keys, Values
+from ..core.keyed.matrix import Matrix
 from ..core.pieces import Piece
 from ..core.tensors import Adapter, Flat, Tensor, whole
 
@@ -67,6 +69,9 @@ class NumpyAdapter(Adapter):
             array[...] = carry
             carry -= array
 
+    def _matrix(self, place: int) -> Matrix:
+        return _ArrayRows(self._arrays[place])
+
     def read_buffer(self, name: str) -> NDArray[Any]:
         return self._model[name].copy()
 
@@ -76,6 +81,20 @@ class NumpyAdapter(Adapter):
     def _thawed(self, tensor: Tensor, *, thorough: bool) -> bool:
         array = self._model[tensor.name]
         return array.flags.writeable or (thorough and _digest(array) != tensor.digest)
+
+
+class _ArrayRows(Matrix):
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+
+    def read(self, rows: Keys | slice) -> Values:
+        return self._array[rows].astype(np.float32, copy=False)
+
+    def write(self, rows: Keys, values: Values) -> None:
+        self._array[rows] = values
+
+    def scale(self, factor: float) -> None:
+        self._array *= factor
 
 
 def _digest(array: NDArray[Any]) -> str:

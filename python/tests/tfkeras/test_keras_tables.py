@@ -55,7 +55,7 @@ def test_one_worker_gives_the_table_of_a_plain_loop(optimizer, options, traced, 
     with sw.Job(model) as job:
         with sw.Worker(job.ticket, model) as worker:
             fit(model, sw.KerasCallback(worker))
-            assert bool(worker._adapter._touched) == followed
+            assert ("call" in vars(next(x for x in model._flatten_layers() if hasattr(x, "embeddings")))) == followed
         job.pull(got)
     (first,), (wanted,), (found,) = (m.get_weights() for m in (start, alone, got))
     assert np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted - first)

@@ -1,1 +1,1 @@
-"""Tables without a size, whose rows are found by raw ids. internal/keyed is their other end."""
+"""Embedding tables, whose rows travel by their keys. internal/keyed is their other end."""

@@ -18,7 +18,7 @@ _ROW_OVERHEAD = 150
 #: How much one step counts in the typical square of a gradient.
 _TYPICAL_GAIN = 0.02
 #: A row's sum of squares counts as so many typical steps larger. Or else one example would move a new row a full step.
-_PRIOR = 32
+_PRIOR = 256
 
 
 class Reply(NamedTuple):
@@ -28,6 +28,20 @@ class Reply(NamedTuple):
     counts: NDArray[np.uint32]
     squares: Values
     values: Values
+    changed: Keys = np.zeros(0, np.int64)
+    sent: Values = np.zeros(0, np.float32)
+    decayed: np.float32 = np.float32(0)
+    more: bool = False
+
+
+def next_versions(versions: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Returns those of rows after one more push."""
+    return (versions % 255 + 1).astype(np.uint8)
+
+
+def to_mend(versions: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Picks rows to fetch anew, ever more rarely. Or else a copy that no other worker trains stays rounded."""
+    return (versions >= 4) & (versions & (versions - 1) == 0)
 
 
 class Push(NamedTuple):
@@ -48,8 +62,9 @@ class Cache:
 
     _ARRAYS = ("keys", "values", "bases", "squares", "added", "versions", "made", "moved", "counts", "seen", "fresh")
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec, self._slots = spec, dict[int, int]()
+    def __init__(self, spec: Spec, gain: int) -> None:
+        """Its steps are `gain` times as long as the moves that it pushes for them."""
+        self._spec, self._gain, self._slots = spec, np.float32(gain), dict[int, int]()
         self.keys = np.zeros(0, np.int64)
         #: A row's values, and those that it had when it was last pushed or fetched.
         self.values, self.bases = np.zeros((2, 0, spec.width), np.float32)
@@ -107,9 +122,8 @@ class Cache:
         self.names = {key: name for key, name in self.names.items() if key in self._slots}
 
     def held(self, slots: Slots) -> NDArray[np.uint8]:
-        """Returns their versions, but now and then 0. Or else a copy that no other worker trains is never mended."""
-        versions = self.versions[slots]
-        return np.where((versions >= 4) & (versions & (versions - 1) == 0), np.uint8(0), versions)
+        """Returns their versions, but 0 for those to mend."""
+        return np.where(to_mend(versions := self.versions[slots]), np.uint8(0), versions)
 
     def absorb(self, slots: Slots, held: NDArray[np.uint8], reply: Reply, fresh: int) -> None:
         """Takes the source's rows, and keeps on top of them what has been learnt and not pushed."""
@@ -148,7 +162,7 @@ class Cache:
         self._typical += (float(np.sort(squares)[len(squares) // 2]) - self._typical) * (
             _TYPICAL_GAIN if self._typical else 1
         )
-        rates = rate / (np.sqrt(total + _PRIOR * self._typical) + 1e-20)
+        rates = self._gain * rate / (np.sqrt(total + _PRIOR * self._typical) + 1e-20)
         if decay:
             values *= np.maximum(0, 1 - decay * rates * np.sqrt(squares))[:, None]
         values -= rates[:, None] * gradients
@@ -166,7 +180,16 @@ class Cache:
         keys, versions, bases, values = self.keys[moved], self.versions[moved], self.bases[moved], self.values[moved]
         given = map(self.names.pop, keys.tolist(), itertools.repeat(b"")) if self.names else ()
         names = {place: name for place, name in enumerate(given) if name and not versions[place]}
-        push = Push(keys, versions, bases, values - bases, self.added[moved], names, self.keys[seen], self.seen[seen])
-        self.bases[moved], self.versions[moved] = values, versions % 255 + 1
+        moves = (values - bases) / self._gain
+        push = Push(keys, versions, bases, moves, self.added[moved], names, self.keys[seen], self.seen[seen])
+        self.values[moved] = self.bases[moved] = values - (self._gain - 1) * moves
+        self.versions[moved] = next_versions(versions)
         self.added[moved] = self.moved[moved] = self.seen[seen] = 0
         return push
+
+    def keep_unsent(self, push: Push, sent: Values) -> None:
+        """Has what rounding left out of a push go with each row's next move."""
+        held = (slots := self.find(push.moved)) >= 0
+        unsent, slots = (push.moves - sent)[held], slots[held]
+        self.bases[slots] -= unsent
+        self.values[slots] += (self._gain - 1) * unsent

@@ -7,7 +7,7 @@ import select
 import socket
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,18 @@ from .cache import Push, Reply
 from .keys import Keys
 
 _SIZE = struct.Struct("<Q")
-#: The keys that are wanted of a table, and the version that is held of each.
-Wanted = tuple[Keys, NDArray[np.uint8]]
+NO_KEYS = np.zeros(0, np.int64)
+
+
+class Request(NamedTuple):
+    """Is Go's keyed.Request."""
+
+    push: Push | None = None
+    wanted: Keys = NO_KEYS
+    held: NDArray[np.uint8] = np.zeros(0, np.uint8)
+    decay: float = 0
+    follow: bool = False
+    last: bool = False
 
 
 def _sized(arrays: Iterable[Any]) -> bytes:
@@ -27,11 +37,17 @@ def _sized(arrays: Iterable[Any]) -> bytes:
     return b"".join([piece for part in parts for piece in (_SIZE.pack(len(part)), part)])
 
 
+def _reply(arrays: Sequence[memoryview], width: int) -> Reply:
+    parts: list[Any] = list(map(np.frombuffer, arrays, ("u1", "<u4", "<f4", "<f4", "<i8", "<f4", "<f4")))
+    versions, counts, squares, values, changed, sent, (decayed, more) = parts
+    return Reply(versions, counts, squares, values.reshape(-1, width), changed, sent.reshape(-1, width), decayed, more)
+
+
 class Link:
     """Carries one exchange at a time. The agent must inherit `theirs`."""
 
-    def __init__(self, widths: Sequence[int], seconds: float) -> None:
-        self._widths, self.sent = widths, 0
+    def __init__(self, seconds: float) -> None:
+        self.sent = 0
         self._socket, self.theirs = socket.socketpair()
         self._socket.settimeout(seconds)  # the agent bounds its own waits, and says why
         self._poll = select.poll()
@@ -41,22 +57,22 @@ class Link:
         self._socket.close()
         self.theirs.close()
 
-    def send(self, pushes: Sequence[Push | None], wanted: Sequence[Wanted | None], *, exact: bool = False) -> None:
+    def send(self, requests: Sequence[Request], *, exact: bool = False) -> None:
         arrays: list[Any] = [b"\1" * exact]
-        for push, wants in zip(pushes, wanted, strict=True):
+        for push, wanted, held, *news in requests:
             names = _sized(struct.pack("<I", place) + name for place, name in push.names.items()) if push else b""
             arrays += [*push[:5], names, *push[6:]] if push else [b""] * 8
-            arrays += wants or [b""] * 2
+            arrays += wanted, held, np.array(news, np.float32)
         try:
             self._socket.sendall(_sized([_sized(arrays)]))
         except OSError as error:
             raise TransientError(f"the Sparsewire agent takes no more rows: {error}") from None
         self.sent += 1
 
-    def has_reply(self) -> bool:
-        return bool(self._poll.poll(0))
+    def has_reply(self, seconds: float = 0) -> bool:
+        return bool(self._poll.poll(1000 * seconds))
 
-    def receive(self) -> list[Reply]:
+    def receive(self, widths: Sequence[int]) -> list[Reply]:
         rest, arrays = self._read(_SIZE.unpack(self._read(_SIZE.size))[0]), []
         while rest:
             end = _SIZE.size + _SIZE.unpack_from(rest)[0]
@@ -64,15 +80,7 @@ class Link:
             rest = rest[end:]
         if error := error_in(json.loads(bytes(arrays[0]))):
             raise error
-        return [
-            Reply(
-                np.frombuffer(arrays[4 * i + 1], np.uint8),
-                np.frombuffer(arrays[4 * i + 2], np.uint32),
-                np.frombuffer(arrays[4 * i + 3], np.float32),
-                np.frombuffer(arrays[4 * i + 4], np.float32).reshape(-1, width),
-            )
-            for i, width in enumerate(self._widths)
-        ]
+        return [_reply(arrays[1 + 7 * i : 8 + 7 * i], width) for i, width in enumerate(widths)]
 
     def _read(self, size: int) -> memoryview:
         rest = data = memoryview(bytearray(size))

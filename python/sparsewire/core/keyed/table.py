@@ -20,6 +20,8 @@ class Source(Protocol):
     step_number: int
     #: Keys that are looked up count towards `min_count`.
     counting: bool
+    #: That of the table's `Cache`.
+    gain: int
 
     def refresh(self, table: KeyedTable, slots: Slots) -> None:
         """Makes some of the cache's rows fresh."""
@@ -31,7 +33,7 @@ class Source(Protocol):
 class Stored:
     """The source of a table that is in no job."""
 
-    step_number, counting = 1, True
+    step_number, counting, gain = 1, True, 1
 
     def __init__(self, file: TableFile | None) -> None:
         self.file = file
@@ -52,7 +54,7 @@ class Stored:
 class Elsewhere:
     """The source of a table whose worker has left its job."""
 
-    step_number, counting = 1, False
+    step_number, counting, gain = 1, False, 1
 
     def refresh(self, table: KeyedTable, slots: Slots) -> None:
         raise elsewhere()
@@ -76,7 +78,7 @@ class KeyedTable:
 
     def use(self, source: Source) -> None:
         """Drops all rows but the source's."""
-        self.source, self.cache = source, Cache(self.spec)
+        self.source, self.cache = source, Cache(self.spec, source.gain)
 
     def __getstate__(self) -> tuple[Spec, TableFile]:
         return self.spec, self.file()

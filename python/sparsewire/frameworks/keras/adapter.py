@@ -10,11 +10,12 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.keyed.matrix import Matrix, is_long
 from ...core.pieces import Piece
-from ...core.tables import TouchedRows, is_long
 from ...core.tensors import LARGEST, Adapter, Flat, Kind, Start, Tensor, starts_of, whole
 from . import constraints, optimizers
 from .internals import layers_of, named_weights, refresh
+from .sized_tables import VariableRows
 
 
 class KerasAdapter(Adapter):
@@ -55,15 +56,14 @@ class KerasAdapter(Adapter):
         for piece in pieces:
             piece.view[...] = self._read(piece)
 
-    def _follow(self, table: Piece, start: int) -> TouchedRows | None:
-        layer = self._lookups.get(id(self._variables[table.place]))
-        if layer is None or keras.backend.backend() != "tensorflow":
-            return None
-        if layer.embeddings.constraint is not None or optimizers.averaging(self._model):  # these move any row
-            return None
-        from .touched_rows import LookedUpRows  # it imports TensorFlow
+    def _matrix(self, place: int) -> Matrix:
+        layer = self._lookups.get(id(variable := self._variables[place]))
+        moves_any_row = variable.constraint is not None or optimizers.averaging(self._model)
+        if layer is None or keras.backend.backend() != "tensorflow" or moves_any_row:
+            return VariableRows(variable)
+        from .looked_up_rows import LookedUpRows  # it imports TensorFlow
 
-        return LookedUpRows(layer, table.view, start) if LookedUpRows.can_follow(layer) else None
+        return LookedUpRows(layer) if LookedUpRows.can_follow(layer) else VariableRows(variable)
 
     def _load(self, piece: Piece) -> None:
         own, view = self._part(piece), piece.view

@@ -17,7 +17,7 @@ from . import changed_attributes, extra_state
 from .damping import Damping
 from .devices import Download, send
 from .embeddings import tables_of, without_rows
-from .touched_rows import GradientRows, rowwise_tables
+from .sized_tables import GradientRows, rowwise_tables
 
 _EXTRA_STATE = "_extra_state"  # its key in a state dict
 
@@ -92,8 +92,8 @@ class TorchAdapter(Adapter):
         tensor: torch.Tensor = getattr(*self._owner(name))
         return tensor
 
-    def _follow(self, table: Piece, start: int) -> GradientRows:
-        return GradientRows(self._slots[table.place].tensor, table.view, start)
+    def _matrix(self, place: int) -> GradientRows:
+        return GradientRows(lambda: self._slots[place].tensor)
 
     def store_pieces(self, pieces: Sequence[Piece]) -> None:
         self.start_storing(pieces)(math.inf)

@@ -73,7 +73,7 @@ class KeyedLayer(torch.nn.Module):
         self,
         dim: int,
         *,
-        learning_rate: float = 0.2,
+        learning_rate: float = 0.5,
         weight_decay: float = 0.0,
         init_std: float = 0.05,
         min_count: int = 1,

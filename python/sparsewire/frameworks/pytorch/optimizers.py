@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from ..base import DEFAULT_RATE, parameters
 from ..settings import Settings
 from .adapter import uncompiled
-from .touched_rows import sparse_tables
+from .sized_tables import sparse_tables
 
 _OWN_RATE = "sparsewire_lr"  # a group's rate before the schedule
 

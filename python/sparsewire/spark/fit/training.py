@@ -97,13 +97,14 @@ class WorkerFeed:
         self._losses = 0  # the steps that have had one
         self._announce(rows)
         self._rewind()
+        self._rowwise = worker._table_names()
         worker.look_ahead(self._upcoming)
 
     def _upcoming(self, start: int, stop: int) -> dict[str, Any]:
-        """Leaves out the ids that a model computes, which are fetched when they are needed."""
+        """Leaves out the ids that a model computes, which nobody can know ahead."""
         size, found = self._worker.batch_size or self._batch_size, dict[str, list[Any]]()
         for place, source in enumerate(self._plan.spec.signature.sources):
-            tables = [table for table in source.tables if table.size == SIZELESS]
+            tables = [table for table in source.tables if table.size == SIZELESS or table.name in self._rowwise]
             if tables and (column := self._stream.peek(place, start * size, stop * size)) is not None:
                 rows = ids.filled(column).reshape(len(column), -1).astype(np.int64, copy=False)
                 for table in tables:

@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...core.tables import Rows, TouchedRows, Values
+from ...core.keyed.keys import Keys, Values
+from .sized_tables import VariableRows
 
 _MOST_IDS = 1 << 20  # between two exchanges
 
 
-class LookedUpRows(TouchedRows):
+class LookedUpRows(VariableRows):
     """Steps run as compiled graphs, so the layer writes its ids to a variable of ours.
 
-    A graph that was traced before does not, and a model may use the table without the layer. So the whole table is
-    compared once, after the first steps.
+    A graph that was traced before does not, and a model may use the table without the layer.
     """
 
-    def __init__(self, layer: Any, view: Values, start: int) -> None:
-        self._layer, self._table, self._compared = layer, layer.embeddings.value, False
+    doubtful = True
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__(layer.embeddings)
+        self._layer, self._table = layer, layer.embeddings.value
         with tf.device(self._table.device):
             self._ids = ids = tf.Variable(tf.zeros(_MOST_IDS, tf.int64), trainable=False)
             self._count = count = tf.Variable(0, trainable=False, dtype=tf.int64)
@@ -34,30 +37,26 @@ class LookedUpRows(TouchedRows):
             return look_up(inputs)
 
         layer.call = call
-        super().__init__(view, start)
 
     @staticmethod
     def can_follow(layer: Any) -> bool:
         """The replicas of a distribution strategy could not write to one variable."""
         return not isinstance(layer.embeddings.value, tf.distribute.DistributedValues)
 
-    def _used(self) -> Rows:
+    def used(self) -> Keys | None:
         count = int(self._count)
         self._count.assign(0)
-        self.known &= count <= _MOST_IDS
-        used: Rows = self._ids[:count].numpy() % len(self._view)  # Keras counts a negative id from the end
-        if not self._compared:
-            moved = np.flatnonzero((self._table.numpy() != self._view).any(1))
-            self.known &= bool(np.isin(moved, np.concatenate([*self._touched, used])).all())
-            self._compared = len(moved) > 0
-        return used
+        used: Keys = self._ids[:count].numpy() % self._table.shape[0]  # Keras counts a negative id from the end
+        return used if count <= _MOST_IDS else None
 
-    def _read(self, rows: Rows) -> Values:
-        values: Values = self._table.sparse_read(rows).numpy()
+    def read(self, rows: Keys | slice) -> Values:
+        keys = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        values: Values = self._table.sparse_read(keys).numpy()
         return values
 
-    def _add(self, rows: Rows, values: Values) -> None:
-        self._table.scatter_add(tf.IndexedSlices(values, rows))
+    def write(self, rows: Keys, values: Values) -> None:
+        self._table.scatter_update(tf.IndexedSlices(values, rows))
 
     def close(self) -> None:
-        del self._layer.call
+        if "call" in vars(self._layer):
+            del self._layer.call

@@ -1,11 +1,15 @@
-"""Finds a module's embedding tables, and the rows that their gradients touch."""
+"""Finds a module's embedding tables with a size, and the rows that their gradients touch."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from ...core.tables import WIDEST, Rows, TouchedRows, Values, is_long
+from ...core.keyed.keys import Keys, Values
+from ...core.keyed.matrix import WIDEST, Matrix, is_long
+from .devices import send
 
 _KINDS = torch.nn.Embedding, torch.nn.EmbeddingBag
 
@@ -22,32 +26,38 @@ def rowwise_tables(module: torch.nn.Module) -> list[torch.Tensor]:
     return [w for w in usable if id(w) not in shared]
 
 
-class GradientRows(TouchedRows):
+class GradientRows(Matrix):
     """A sparse gradient names its rows. Searching each dense one would cost more than scanning at each exchange."""
 
-    def __init__(self, weight: torch.Tensor, view: Values, start: int) -> None:
+    def __init__(self, weight: Callable[[], torch.Tensor]) -> None:
         self._weight = weight
-        self._gradients: list[torch.Tensor] = []
-        self._hook = weight.register_hook(self._note)
-        super().__init__(view, start)
+        self._gradients: list[torch.Tensor] | None = []
+        self._hook = weight().register_hook(self._note)
 
     def _note(self, gradient: torch.Tensor) -> None:
-        self.known &= gradient.is_sparse
-        if self.known:
+        if not gradient.is_sparse:
+            self._gradients = None
+        elif self._gradients is not None:
             self._gradients.append(gradient._indices()[0].clone())  # they may be the user's own, and be reused
 
-    def _used(self) -> Rows:
-        noted, self._gradients = self._gradients, []
+    def used(self) -> Keys | None:
+        if (noted := self._gradients) is None:
+            return None
+        self._gradients = []
         return torch.cat(noted).cpu().numpy() if noted else np.zeros(0, np.int64)
 
-    @torch.no_grad()
-    def _read(self, rows: Rows) -> Values:
-        return self._weight.index_select(0, torch.from_numpy(rows).to(self._weight.device)).cpu().numpy()
+    def read(self, rows: Keys | slice) -> Values:
+        weight = self._weight().detach()
+        found = weight[rows] if isinstance(rows, slice) else weight.index_select(0, send(rows, weight.device))
+        return found.float().cpu().numpy()
 
-    @torch.no_grad()
-    def _add(self, rows: Rows, values: Values) -> None:
-        device = self._weight.device
-        self._weight.index_add_(0, torch.from_numpy(rows).to(device), torch.from_numpy(values).to(device))
+    def write(self, rows: Keys, values: Values) -> None:
+        weight = self._weight().detach()
+        weight.index_copy_(0, send(rows, weight.device), send(values, weight.device, weight.dtype))
+
+    def scale(self, factor: float) -> None:
+        self._weight().detach().mul_(factor)
 
     def close(self) -> None:
+        self._gradients = None
         self._hook.remove()
