@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/sparkjob"
 )
 
@@ -44,7 +45,7 @@ func (p *python) typeOf(t reflect.Type) string {
 	switch {
 	case t == nil:
 		return "None"
-	case t.Kind() == reflect.Struct && t.PkgPath() == reflect.TypeFor[Beat]().PkgPath():
+	case t.Kind() == reflect.Struct && t.PkgPath() == reflect.TypeFor[Beat]().PkgPath(), t == reflect.TypeFor[agent.Order]():
 		p.class(t, "", "TypedDict")
 		return t.Name()
 	case t.Kind() == reflect.Pointer:

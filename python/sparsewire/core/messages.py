@@ -171,13 +171,34 @@ class Prime(Command[None]):
     fragment: int
 
 
+class Order(TypedDict):
+    add: bool
+    share: float
+    adopt: bool
+    copy: bool
+    add_fragment: int
+    copy_fragment: int
+    sweeping: bool
+    final: bool
+    step: int
+    seconds: float
+    exchanging: bool
+    stop: bool
+    period: int
+    batch: int
+    quota: int
+    begins: float
+    ends: float
+    damping: float
+
+
 class Joined(TypedDict):
     steps: int
     samples: int
     epochs: int
     epoch_steps: int
     epoch_samples: int
-    order: Json
+    order: Order
 
 
 @dataclass(frozen=True)
@@ -191,7 +212,7 @@ class Stage(Command[None]):
 
 
 @dataclass(frozen=True)
-class Ask(Command[Json]):
+class Ask(Command[Order]):
     need: str
     steps: int
 

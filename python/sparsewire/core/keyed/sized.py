@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -20,8 +21,8 @@ _MINOR_MOVE = 4
 _ROUNDING, _DECAY_ROUNDING = 2.0**-22, 2.0**-16
 
 
-def _kept(decay: float) -> np.float32:
-    return np.float32(math.exp(-decay))
+def _kept(decay: SupportsFloat) -> float:
+    return float(np.float32(math.exp(-float(decay))))
 
 
 class SizedTable:
@@ -128,7 +129,7 @@ class SizedTable:
         if push := request.push:  # what rounding has left out goes with the row's next move
             self._held[self._slots[push.moved]] += reply.sent - push.moves
         if (others := float(reply.decayed - self._decayed)) > 0:
-            self._matrix.scale(float(_kept(others)))
+            self._matrix.scale(_kept(others))
             self._touched.excuse(None)
             self._shrink(others)
             self._decayed = reply.decayed
