@@ -24,6 +24,7 @@ type Job struct {
 	layout  sparkjob.Layout
 	shards  []sparkjob.Shard
 	clients []*arrowio.Client
+	bases   []*keyed.Base // by table of raw ids, if it has started from any
 }
 
 // Create starts a job from the flat vector values. It has one shard on each of
@@ -85,6 +86,9 @@ func connect(ticket Ticket, layout sparkjob.Layout) (*Job, error) {
 
 // Disconnect leaves the job on its servers.
 func (j *Job) Disconnect() {
+	for _, base := range j.bases {
+		base.Close()
+	}
 	for _, client := range j.clients {
 		client.Close()
 	}

@@ -67,12 +67,12 @@ func (s *rowStream) call(ctx context.Context, h keyed.Header, data []byte, hear 
 }
 
 // insist is call for what may be repeated, and has an answer of one packet.
-func (s *rowStream) insist(ctx context.Context, h keyed.Header, data []byte) (reply []byte, err error) {
-	err = retry(ctx, s.ticket.Settings.Deadline(), func() error {
-		_, err := s.call(ctx, h, data, func(data []byte) error { reply = data; return nil })
+func (s *rowStream) insist(ctx context.Context, h keyed.Header, data []byte) (reply []byte, answer keyed.Answer, err error) {
+	err = retry(ctx, s.ticket.Settings.Deadline(), func() (err error) {
+		answer, err = s.call(ctx, h, data, func(data []byte) error { reply = data; return nil })
 		return err
 	})
-	return reply, describeFailure(s.ticket.Servers[s.shard], err)
+	return reply, answer, describeFailure(s.ticket.Servers[s.shard], err)
 }
 
 func (s *rowStream) close() {
@@ -133,7 +133,7 @@ func (r *Rows) Exchange(ctx context.Context, requests []keyed.Request, exact boo
 		if err != nil {
 			return err
 		}
-		reply, err := stream.insist(ctx, h, message) // the stream outlives the group
+		reply, _, err := stream.insist(ctx, h, message) // the stream outlives the group
 		if err != nil {
 			return err
 		}

@@ -1,12 +1,12 @@
 package agent
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 
 	"github.com/sparsewire/sparsewire/arrowio"
@@ -16,45 +16,78 @@ import (
 // loadLen is about the most bytes that wait for each shard while rows are loaded.
 const loadLen = 2 << 20
 
-// RowSource calls a function with rows. Of two with one table and key, the later counts.
-type RowSource func(f func(keyed.Row) error) error
-
-// TableFiles gives the rows that a job starts from, given a file for each table or "". They count as one job older.
-func TableFiles(paths []string) RowSource {
-	return func(f func(keyed.Row) error) error {
-		for table, path := range paths {
-			if path == "" {
-				continue
-			}
-			file, err := os.Open(path)
-			if err != nil {
-				return err
-			}
-			err = keyed.Read(file, func(r keyed.Row) error {
-				r.Table, r.Idle = table, min(r.Idle, math.MaxUint16-1)+1
-				return f(r)
-			})
-			if err = errors.Join(err, file.Close()); err != nil {
-				return err
-			}
+// StartFrom gives each table of raw ids its [keyed.Base], from a file or none for "". A shard on this
+// machine shares that file if it can. It must come before any worker joins.
+func (j *Job) StartFrom(ctx context.Context, paths []string) error {
+	j.bases = make([]*keyed.Base, len(paths))
+	for table, path := range paths {
+		if path == "" {
+			continue
 		}
-		return nil
+		base, err := keyed.OpenBase(path, table, j.ticket.Settings.Keyed[table].Width)
+		if err != nil {
+			return err
+		}
+		j.bases[table] = base
+		err = j.ticket.eachServer(ctx, func(ctx context.Context, shard int) error {
+			out := baseWriter{header: keyed.Header{Op: keyed.OpBase, Table: table}}
+			stream := j.rowStream(shard)
+			defer stream.close()
+			out.send = func(h keyed.Header, data []byte) (keyed.Answer, error) {
+				_, answer, err := stream.insist(ctx, h, data)
+				return answer, err
+			}
+			return out.write(base, path, shard, len(j.clients))
+		})
+		if err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// baseWriter sends a shard a base.
+type baseWriter struct {
+	header keyed.Header
+	send   func(keyed.Header, []byte) (keyed.Answer, error)
+}
+
+func (w *baseWriter) Write(piece []byte) (int, error) {
+	_, err := w.send(w.header, piece)
+	w.header.Offset += int64(len(piece))
+	return len(piece), err
+}
+
+func (w *baseWriter) write(base *keyed.Base, path string, shard, shards int) error {
+	offer := w.header
+	offer.Path = path
+	answer, err := w.send(offer, base.Trailer)
+	if err != nil || answer.Whole {
+		return err
+	}
+	out := bufio.NewWriterSize(w, loadLen)
+	if err = keyed.Write(out, base.Rows(shard, shards)); err == nil {
+		err = out.Flush()
+	}
+	if err == nil {
+		_, err = w.Write(nil)
+	}
+	return err
 }
 
 func (j *Job) rowStream(shard int) *rowStream {
 	return &rowStream{ticket: j.ticket, shard: shard, client: j.clients[shard]}
 }
 
-// LoadRows deals rows out to the shards as it reads them. It must come before any worker joins.
-func (j *Job) LoadRows(ctx context.Context, source RowSource) error {
+// LoadRows deals rows out to the shards as it reads them. Of two with one table and key, the later counts. It must come before any worker joins.
+func (j *Job) LoadRows(ctx context.Context, source keyed.Source) error {
 	n := len(j.clients)
 	files, writers := make([]bytes.Buffer, n), make([]*keyed.Writer, n)
 	send := func(shard int) error {
 		stream := j.rowStream(shard)
 		defer stream.close()
 		_ = writers[shard].Close() // in memory
-		_, err := stream.insist(ctx, keyed.Header{Op: keyed.OpLoad}, files[shard].Bytes())
+		_, _, err := stream.insist(ctx, keyed.Header{Op: keyed.OpLoad}, files[shard].Bytes())
 		files[shard].Reset()
 		writers[shard] = nil
 		return err
@@ -97,11 +130,11 @@ func (j *Job) Part(ctx context.Context, shard int, which keyed.Header, out io.Wr
 }
 
 // Rows gives all the shards' rows of raw ids, now or at the best epoch. Each table's come in the order of their hashes.
-func (j *Job) Rows(ctx context.Context, best int) RowSource {
-	return j.parts(ctx, keyed.Header{Best: best})
+func (j *Job) Rows(ctx context.Context, best int) keyed.Source {
+	return keyed.Merged(j.bases, 0, 1, j.parts(ctx, keyed.Header{Best: best, Changed: j.bases != nil}))
 }
 
-func (j *Job) parts(ctx context.Context, which keyed.Header) RowSource {
+func (j *Job) parts(ctx context.Context, which keyed.Header) keyed.Source {
 	return func(f func(keyed.Row) error) error {
 		for shard := range j.clients {
 			in, out := io.Pipe()
@@ -119,7 +152,7 @@ func (j *Job) parts(ctx context.Context, which keyed.Header) RowSource {
 }
 
 // WriteTables writes a file for each keyed table, without the rows that it is to forget.
-func (j *Job) WriteTables(paths []string, source RowSource) (err error) {
+func (j *Job) WriteTables(paths []string, source keyed.Source) (err error) {
 	tables := j.ticket.Settings.Keyed
 	if len(paths) != len(tables) {
 		return fmt.Errorf("the job has %d tables for raw ids, and the model %d", len(tables), len(paths))

@@ -25,6 +25,7 @@ func (j *job) openRows(s *service) (err error) {
 		return nil
 	}
 	o := keyed.Options{Dir: filepath.Join(s.StateDir, j.Job, "rows"), Logged: j.store != nil, Synced: j.store != nil && !s.Scratch}
+	o.Shard, o.Links = j.Shard, s.Scratch
 	o.Borrow = func(bytes int64) bool {
 		return (s.RowMemory == 0 || j.rowBytes.Add(bytes) <= s.RowMemory) && j.budget.Borrow(bytes)
 	}
@@ -78,6 +79,7 @@ func (j *job) serveRows(call arrowio.Call, hello sparkjob.Hello, stream *arrowio
 
 func (j *job) answerRows(h keyed.Header, data []byte, stream *arrowio.Stream) error {
 	var reply []byte
+	var answer keyed.Answer
 	_, err := ask(j, func(c *exchange.Center) (any, error) { return nil, c.Ended() })
 	switch {
 	case h.Op == keyed.OpPart: // a job that has failed is still worth a checkpoint
@@ -86,6 +88,8 @@ func (j *job) answerRows(h keyed.Header, data []byte, stream *arrowio.Stream) er
 		return err
 	case h.Op == keyed.OpLoad:
 		err = j.rows.Load(data)
+	case h.Op == keyed.OpBase:
+		answer.Whole, err = j.rows.ReceiveBase(h, data)
 	case h.Op == keyed.OpExchange:
 		reply, err = j.rows.Exchange(h, data)
 	default:
@@ -94,7 +98,7 @@ func (j *job) answerRows(h keyed.Header, data []byte, stream *arrowio.Stream) er
 	if err != nil {
 		return j.refusal(err)
 	}
-	return stream.Send(keyed.Answer{}, slices.Collect(slices.Chunk(reply, pieceLen)))
+	return stream.Send(answer, slices.Collect(slices.Chunk(reply, pieceLen)))
 }
 
 // refusal ends the job, unless the fault is only the caller's.
@@ -129,10 +133,10 @@ func (j *job) sendPart(h keyed.Header, stream *arrowio.Stream) error {
 	}
 	defer file.Close()
 	for piece := make([]byte, pieceLen); ; {
-		n, err := file.Read(piece)
+		n, err := io.ReadFull(file, piece)
 		if errors.Is(err, io.EOF) {
 			return stream.Send(answer, nil)
-		} else if err == nil {
+		} else if err == nil || errors.Is(err, io.ErrUnexpectedEOF) {
 			err = stream.Send(keyed.Answer{More: true}, [][]byte{piece[:n]})
 		}
 		if err != nil {

@@ -38,7 +38,8 @@ type Config struct {
 	// StateDir keeps a checkpoint of each job, from which a restarted server takes
 	// it up again. Without it, jobs end with the server.
 	StateDir string
-	// Scratch says that StateDir need only outlive the process, not the machine.
+	// Scratch says that StateDir need only outlive the process, not the machine. Such a server belongs to one
+	// job, whose owner may name files on its disk.
 	Scratch bool
 	// Memory bounds the bytes that jobs may claim; see [Claim]. 0 is no bound.
 	Memory int64

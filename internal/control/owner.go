@@ -86,11 +86,12 @@ func (o *owner) create(ctx context.Context, c Create, values []float32) (_ any, 
 	if o.job, err = agent.Resume(ctx, cluster, settings, c.Layout, values, start.Progress); err != nil {
 		return nil, err
 	}
-	rows := agent.TableFiles(c.Tables)
 	if restored {
-		rows = o.checkpointer.rowsOf(start.Parts)
+		err = o.job.LoadRows(ctx, o.checkpointer.rowsOf(start.Parts))
+	} else {
+		err = o.job.StartFrom(ctx, c.Tables)
 	}
-	if err := o.job.LoadRows(ctx, rows); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	for _, note := range start.ExtraState {

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/checkpoint"
 	"github.com/sparsewire/sparsewire/internal/keyed"
 	"github.com/sparsewire/sparsewire/sparkjob"
@@ -68,7 +67,7 @@ func partsOf(chains []chain) (parts []checkpoint.Part) {
 	return parts
 }
 
-func (k *checkpointer) rowsOf(parts []checkpoint.Part) agent.RowSource {
+func (k *checkpointer) rowsOf(parts []checkpoint.Part) keyed.Source {
 	return func(f func(keyed.Row) error) error { return checkpoint.Rows(k.Folder, parts, f) }
 }
 

@@ -103,6 +103,18 @@ func (w *Writer) Close() error {
 	return w.out.Flush()
 }
 
+// Source calls a function with rows, until that fails.
+type Source func(f func(Row) error) error
+
+// Write writes a whole file.
+func Write(out io.Writer, rows Source) error {
+	w := NewWriter(out)
+	if err := rows(w.Add); err != nil {
+		return err
+	}
+	return w.Close()
+}
+
 // ErrDamaged reports a file of rows that fails a check.
 var ErrDamaged = errors.New("the file of rows is damaged or cut short")
 

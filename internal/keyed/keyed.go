@@ -12,7 +12,7 @@
 //
 // A table of raw ids lives here alone. One with a size is in each worker's model too; sized.go has what that adds.
 //
-// A [Shard] is pure state. A [Store] adds a lock, a log on disk and a bound on memory, and is safe for concurrent
+// A [Shard] is pure state. A [Store] adds a lock, a log on disk, each table's [Base] and a bound on memory, and is safe for concurrent
 // use. Rows are stored and handed over in one format; see [Writer].
 package keyed
 
@@ -34,8 +34,10 @@ func Hash(key int64) uint64 {
 }
 
 // ShardOf gives each shard one range of hashes, so that their rows are in order one after another.
-func ShardOf(key int64, shards int) int {
-	shard, _ := bits.Mul64(Hash(key), uint64(shards))
+func ShardOf(key int64, shards int) int { return shardOfHash(Hash(key), shards) }
+
+func shardOfHash(hash uint64, shards int) int {
+	shard, _ := bits.Mul64(hash, uint64(shards))
 	return int(shard)
 }
 

@@ -14,8 +14,8 @@ import (
 	"strings"
 )
 
-// No worker holds a keyed table, so a shard that restarts has only its own folder. That has the rows of one
-// moment, in rows-N, and each change since, in log-N. A log is a list of records:
+// No worker holds a keyed table, so a shard that restarts has only its own folder. That has each table's base, the
+// rows that had changed by one moment, in rows-N, and each change since, in log-N. A log is a list of records:
 //
 //	bytes of the header u32, bytes of the data u32, CRC-32 of both u32, the header as JSON, the data
 //
@@ -112,10 +112,14 @@ func (s *Store) writeRows(path string, which kinds) error {
 	if err = s.shard.write(draft, which, 0); err == nil && s.Synced {
 		err = draft.Sync()
 	}
-	if err = errors.Join(err, draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
+	if err = errors.Join(err, draft.Close()); err != nil {
+		return err
 	}
-	if err != nil || !s.Synced {
+	return s.rename(draft.Name(), path)
+}
+
+func (s *Store) rename(draft, path string) error {
+	if err := os.Rename(draft, path); err != nil || !s.Synced {
 		return err
 	}
 	dir, err := os.Open(s.Dir)
@@ -194,7 +198,10 @@ func (s *Store) redo(text, data []byte) error {
 		return errors.Join(err, s.shard.Load(bytes.NewReader(data)))
 	}
 	requests, err := DecodeRequests(s.shard.specs, data, h.Exact)
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	if _, err = s.fetch(requests); err == nil {
 		s.apply(h, requests)
 	}
 	return err

@@ -228,10 +228,9 @@ func (s *Shard) Load(file io.Reader) error {
 		if row < 0 {
 			row = t.add(r.Key, r.Name)
 		}
-		if copy(t.values(row), r.Values); sized {
+		if t.set(row, r, s.cut); sized {
 			s.changed(t, row)
 		}
-		*t.state(row) = state{r.Squares, max(1, r.Pushes), s.cut, uint8(min(r.Idle, math.MaxUint8)), 0}
 		return nil
 	})
 }

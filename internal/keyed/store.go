@@ -9,6 +9,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,6 +20,7 @@ import (
 const (
 	OpExchange = "exchange" // its data are requests, and those of the answer replies
 	OpLoad     = "load"     // its data are a file of rows
+	OpBase     = "base"     // its data are a piece of a table's [Base], or none after the last
 	OpPart     = "part"     // the answer's data are a file of rows, in any number of packets
 )
 
@@ -35,13 +37,20 @@ type Header struct {
 	Since Cut  `json:"since,omitzero"`
 	Best  int  `json:"best,omitempty"`
 	Sized bool `json:"sized,omitempty"`
+	// Changed leaves out of a part the rows that are as in their base.
+	Changed bool `json:"changed,omitempty"`
+	// A piece of a Table's base begins at an Offset. With a Path, the data are instead the trailer of a
+	// file that the shard may have on its own disk.
+	Table  int    `json:"table,omitempty"`
+	Offset int64  `json:"offset,omitempty"`
+	Path   string `json:"path,omitempty"`
 }
 
 // Answer heads each packet from a shard.
 type Answer struct {
 	// More says that the next packet goes on with the part.
 	More bool `json:"more,omitempty"`
-	// Cut is the part's, and Whole says that it has all rows.
+	// Cut is the part's, and Whole says that it has all rows, or that a base is complete.
 	Cut   Cut  `json:"cut,omitzero"`
 	Whole bool `json:"whole,omitempty"`
 }
@@ -62,7 +71,10 @@ var (
 // Options are what a Store must know of its server.
 type Options struct {
 	// Dir is its own folder.
-	Dir string
+	Dir   string
+	Shard int
+	// Links lets a job name a file on this machine. It is for a server that serves only the user who runs it.
+	Links bool
 	// Logged has all that it has answered outlive its process, and Synced also its machine.
 	Logged, Synced bool
 	// Borrow reports whether it may take so many bytes more.
@@ -83,11 +95,13 @@ type Store struct {
 	squares atomic.Uint64                     // the bits of a float64
 	traffic []struct{ up, down atomic.Int64 } // by table
 
-	mu       sync.Mutex
-	shard    *Shard
-	receipts map[int]receipt
-	life     string
-	log      changeLog
+	mu         sync.Mutex
+	shard      *Shard
+	receipts   map[int]receipt
+	life       string
+	log        changeLog
+	bases      []*Base // by table of raw ids, or nil
+	baseValues int
 }
 
 // Open takes up what its folder holds.
@@ -95,10 +109,16 @@ func Open(settings sparkjob.Settings, layout sparkjob.Layout, o Options) (*Store
 	tables := settings.RowTables(layout)
 	s := &Store{Options: o, workers: settings.Workers, shard: NewShard(tables, settings.Shards), receipts: map[int]receipt{}, life: rand.Text()}
 	s.traffic, s.shard.position = make([]struct{ up, down atomic.Int64 }, len(tables)), 1<<63|uint64(crc32.ChecksumIEEE([]byte(s.life)))<<lifeBits
+	s.bases = make([]*Base, s.shard.raw)
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil || !o.Logged {
 		return s, err
 	}
-	if err := s.recover(); err != nil {
+	err := s.openBases()
+	if err == nil {
+		err = s.recover()
+	}
+	if err != nil {
+		s.Close()
 		return nil, fmt.Errorf("the rows in %s cannot be read: %w", o.Dir, err)
 	}
 	if !o.Borrow(s.shard.bytes()) {
@@ -113,9 +133,12 @@ func (s *Store) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.log.close()
+	for _, b := range s.bases {
+		b.Close()
+	}
 }
 
-// Values counts those of all rows of raw ids. It never waits, and nor do the next two.
+// Values is about those of all rows of raw ids. It never waits, and nor do the next two.
 func (s *Store) Values() int { return int(s.values.Load()) }
 
 // Squares sums those of the rows of the tables with a size.
@@ -149,6 +172,11 @@ func (s *Store) Exchange(h Header, message []byte) (b []byte, _ error) {
 func (s *Store) exchange(h Header, message []byte, requests []Request) ([]Reply, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if size, err := s.fetch(requests); err != nil {
+		return nil, err
+	} else if !s.Borrow(size) {
+		return nil, s.full()
+	}
 	if s.shard.Follow(requests); !Pushes(requests) {
 		return s.shard.Answer(requests), nil
 	}
@@ -190,8 +218,7 @@ func (s *Store) Load(file []byte) error {
 
 func (s *Store) change(h Header, data []byte, growth int64, apply func() error) error {
 	if !s.Borrow(growth) {
-		rows, _ := s.shard.Size()
-		return fmt.Errorf("%w than its %d, which take %d MB", ErrFull, rows, s.shard.bytes()/1e6)
+		return s.full()
 	}
 	if s.Logged {
 		if err := s.logChange(h, data); err != nil {
@@ -202,9 +229,14 @@ func (s *Store) change(h Header, data []byte, growth int64, apply func() error) 
 	return apply()
 }
 
+func (s *Store) full() error {
+	rows, _ := s.shard.Size()
+	return fmt.Errorf("%w than its %d, which take %d MB", ErrFull, rows, s.shard.bytes()/1e6)
+}
+
 func (s *Store) count() {
 	_, values := s.shard.Size()
-	s.values.Store(int64(values))
+	s.values.Store(int64(max(values, s.baseValues)))
 	var squares float64
 	for i := range s.shard.tables {
 		squares += max(0, s.shard.tables[i].squares)
@@ -232,6 +264,14 @@ func (s *Store) KeepBest(epoch int) (err error) {
 func (s *Store) Part(h Header) (io.ReadCloser, Answer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	file, answer, err := s.part(h)
+	if err == nil && answer.Whole && !h.Sized && !h.Changed && slices.ContainsFunc(s.bases, func(b *Base) bool { return b != nil }) {
+		file = s.withBases(file)
+	}
+	return file, answer, err
+}
+
+func (s *Store) part(h Header) (io.ReadCloser, Answer, error) {
 	if h.Best > 0 {
 		file, err := os.Open(s.path(bestNames[h.Sized], h.Best))
 		switch {

@@ -2,6 +2,7 @@ package keyed
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -18,7 +19,7 @@ const (
 type state struct {
 	squares float32 // Adagrad's sum
 	pushes  uint32
-	cut     uint16 // the first that has it as it is now; see [Cut]
+	cut     uint16 // the first that has it as it is now, or 0 if the base has; see [Cut]
 	idle    uint8  // the jobs that have started from it since it was trained
 	stride  uint8  // the code of its recent moves' root mean square, or 0
 }
@@ -106,6 +107,11 @@ func (t *table) add(key int64, name []byte) (row int) {
 	}
 	t.place(b, row)
 	return row
+}
+
+func (t *table) set(row int, r Row, cut uint16) {
+	copy(t.values(row), r.Values)
+	*t.state(row) = state{r.Squares, max(1, r.Pushes), cut, uint8(min(r.Idle, math.MaxUint8)), 0}
 }
 
 func (t *table) place(b *bucket, row int) {

@@ -1,6 +1,7 @@
 """Tables of raw ids under Job and Worker, where the rows live on the shards."""
 
 import contextlib
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -200,6 +201,27 @@ def test_a_full_shard_stops_the_job_with_a_checkpoint_and_says_how_many_are_need
     resumed, rows = run([standing("--memory", "45MB") for _ in range(3)])
     assert resumed > 0
     assert rows == 45_000
+
+
+@pytest.mark.parametrize("private", [True, False])
+def test_a_job_starts_from_more_rows_than_its_shards_could_hold(private, standing, tmp_path):
+    def start():
+        return copy.deepcopy(first)
+
+    first, batches = train(Net(256), [torch.arange(60_000)]), torch.arange(59_900, 60_100).split(10)
+    where = {"shards": 2} if private else {"servers": [standing("--memory", "30MB") for _ in range(2)]}
+    with sw.Job(start(), 1, checkpoint_dir=tmp_path, **where) as job:
+        with sw.Worker(job.ticket, net := Net(256)) as worker:
+            train(net, batches[:10], worker)
+            for process in sparsewire_children():
+                if "private-server" in process.cmdline():
+                    process.kill()
+            train(net, batches[10:], worker)
+        got = pulled(job, Net(256)).eval().table
+    ids = torch.arange(60_101)
+    torch.testing.assert_close(got(ids)[:-1], train(start(), batches).eval().table(ids)[:-1])
+    with sw.Job(Net(256), 1, checkpoint_dir=tmp_path) as job:
+        assert torch.equal(pulled(job, Net(256)).eval().table(ids), got(ids))
 
 
 def test_a_worker_with_other_tables_is_refused():

@@ -71,7 +71,8 @@ class Job(JobKeywords):
         try:
             self._agent.deadline = self._agent.call(messages.Check(order, []))["timeout"] + GRACE_SECONDS
             identity = run or {"rows": "", "id": "", "length": 0}
-            created = self._create(messages.Create(order, adapter.layout, identity, [str(t.path) for t in tables]))
+            paths = [str(table.path) if table.rows else "" for table in tables]
+            created = self._create(messages.Create(order, adapter.layout, identity, paths))
             #: What each Worker needs to join.
             self.ticket = Ticket(**created["ticket"])
             if not created["restored"]:

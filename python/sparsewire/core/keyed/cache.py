@@ -41,7 +41,8 @@ def next_versions(versions: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 def to_mend(versions: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Picks rows to fetch anew, ever more rarely. Or else a copy that no other worker trains stays rounded."""
-    return np.logical_and(versions >= 4, versions & (versions - 1) == 0)
+    picked: NDArray[np.bool_] = (versions >= 4) & (versions & (versions - 1) == 0)
+    return picked
 
 
 class Push(NamedTuple):
