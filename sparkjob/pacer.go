@@ -43,7 +43,7 @@ const (
 	// undampedPeriod is the longest at which the workers keep their learning rates.
 	undampedPeriod = 16
 	// A run that is mostly tables gets so many rounds at least, unless that would make its period shorter than this.
-	tableRounds, leastTablePeriod = 85, 3
+	tableRounds, leastTablePeriod = 85, 4
 	// periodSeconds leaves a round's pushes room to come before [UnpushedSeconds] have passed.
 	periodSeconds = 40
 	// UnpushedSeconds is the longest that a worker trains between pushes, unless a period or a bandwidth is set. It bounds

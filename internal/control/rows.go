@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"unsafe"
 
 	"github.com/sparsewire/sparsewire/bridge/agent"
 	"github.com/sparsewire/sparsewire/internal/keyed"
@@ -26,12 +27,14 @@ func serveRows(ctx context.Context, socket *os.File, w *agent.Worker, rank int) 
 		return
 	}
 	defer rows.Close()
+	var received, out []byte
 	for in := bufio.NewReader(socket); ; {
 		var size uint64
 		if binary.Read(in, binary.LittleEndian, &size) != nil {
 			return
 		}
-		message := make(arrays, size)
+		received = slices.Grow(received[:0], int(size))[:size]
+		message := arrays(received)
 		if _, err := io.ReadFull(in, message); err != nil {
 			return
 		}
@@ -41,7 +44,7 @@ func serveRows(ctx context.Context, socket *os.File, w *agent.Worker, rank int) 
 		}
 		replies, err := rows.Exchange(ctx, requests, exact)
 		text, _ := json.Marshal(answerOf(nil, explainDivergence(rank, err))) // it has only strings
-		out := appendArray(make([]byte, 8), text)
+		out = appendArray(append(out[:0], make([]byte, 8)...), text)
 		for _, r := range replies {
 			out = appendArray(appendArray(appendArray(appendArray(out, r.Versions), r.Counts), r.Squares), r.Values)
 			news := []float32{r.Decayed, 0}
@@ -69,7 +72,7 @@ func (a *arrays) next() []byte {
 func nextOf[T uint32 | int64 | float32](a *arrays) []T {
 	data := a.next()
 	values := make([]T, len(data)/binary.Size(T(0)))
-	_, _ = binary.Decode(data, binary.LittleEndian, values) // it has the length
+	copy(bytesOf(values), data)
 	return values
 }
 
@@ -87,6 +90,11 @@ func (a *arrays) request() (r keyed.Request) {
 }
 
 func appendArray[T uint8 | uint32 | int64 | float32](out []byte, values []T) []byte {
-	out, _ = binary.Append(binary.LittleEndian.AppendUint64(out, uint64(binary.Size(values))), binary.LittleEndian, values) // of a fixed size
-	return out
+	data := bytesOf(values)
+	return append(binary.LittleEndian.AppendUint64(out, uint64(len(data))), data...)
+}
+
+// bytesOf is for machines that are little-endian, as all are on which Python shares its weights with an agent.
+func bytesOf[T any](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
 }

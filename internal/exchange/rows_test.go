@@ -151,6 +151,10 @@ func (t *trainer) takeRequests() []keyed.Request {
 func (t *trainer) exchangeRows() {
 	requests := t.takeRequests()
 	t.sent++
+	var moves [][]float32 // encoding rounds them
+	for _, r := range requests {
+		moves = append(moves, slices.Clone(r.Moves))
+	}
 	parts, replies, left := keyed.Split(t.tables, requests, len(t.servers)), make([][]keyed.Reply, len(t.servers)), len(t.servers)
 	h := keyed.Header{Worker: &sparkjob.Identity{Rank: t.rank, Attempt: t.attempt, Session: t.String()}, Seq: uint64(t.sent), Exact: t.settings.Lone}
 	for shard, part := range parts {
@@ -163,7 +167,7 @@ func (t *trainer) exchangeRows() {
 				t.positions[shard][i] = replies[shard][i].Position
 			}
 			if left--; left == 0 {
-				t.absorb(requests, keyed.Join(t.tables, requests, parts, replies))
+				t.absorb(requests, moves, keyed.Join(t.tables, requests, parts, replies))
 			}
 		})
 	}
@@ -197,10 +201,10 @@ func (t *trainer) insist(srv *server, h keyed.Header, message []byte, then func(
 }
 
 // absorb takes the shards' rows, and keeps on top of them what has been learnt and not pushed.
-func (t *trainer) absorb(requests []keyed.Request, replies []keyed.Reply) {
+func (t *trainer) absorb(requests []keyed.Request, moves [][]float32, replies []keyed.Reply) {
 	for i := 1; i < len(requests); i++ {
 		table, reply := t.tables[i], replies[i]
-		for j, move := range requests[i].Moves {
+		for j, move := range moves[i] {
 			t.known[table.Offset+int(requests[i].Moved[j/table.Width])*table.Width+j%table.Width] += reply.Sent[j] - move
 		}
 		for j, value := range reply.Values {

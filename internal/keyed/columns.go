@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/sparsewire/sparsewire/sparse"
 )
@@ -23,12 +22,26 @@ var magnitudes = func() (all [256]float32) {
 	return all
 }()
 
+// codeOf rounds to the nearest. It reads the logarithm off the bits, which takes a fifth of the time.
 func codeOf(magnitude float64) byte {
-	return byte(max(0, min(255, math.Round(4*math.Log2(magnitude))+unitCode)))
+	bits := math.Float64bits(magnitude)
+	code := 4*(int(bits>>52)-1023) + unitCode
+	for _, half := range halves {
+		code += int((half - bits&(1<<52-1)) >> 63)
+	}
+	return byte(max(0, min(255, code)))
 }
 
+// halves are the fractions, as in a float64, that lie between the codes of an octave.
+var halves = func() (all [4]uint64) {
+	for i := range all {
+		all[i] = math.Float64bits(math.Exp2((float64(i)+0.5)/4)) & (1<<52 - 1)
+	}
+	return all
+}()
+
 func appendNumbers[T any](b []byte, values []T, number func(T) uint64) []byte {
-	var column []byte
+	column := make([]byte, 0, 2*len(values))
 	for _, value := range values {
 		column = binary.AppendUvarint(column, number(value))
 	}
@@ -56,6 +69,9 @@ func appendCounts(b []byte, counts []uint32) []byte {
 	return appendNumbers(b, counts, func(n uint32) uint64 { return uint64(n) })
 }
 
+// A float32 of this size holds only whole numbers, so adding it rounds.
+const rounder = 3 << 22
+
 // appendRows writes rows with their sums of squares, and leaves in the values what was sent. Unless they are
 // exact, each row is rounded to multiples of a step, which follows from its root mean square.
 func appendRows(b []byte, values, squares []float32, exact bool, stepOf func(row int, size float64) float64) []byte {
@@ -67,11 +83,16 @@ func appendRows(b []byte, values, squares []float32, exact bool, stepOf func(row
 		width := len(values) / len(squares)
 		row := values[i*width:][:width]
 		// A narrow row has too few values for their errors to even out, and costs little anyway.
-		step, largest := stepOf(i, rootMeanSquare(row))*min(1, float64(width)/16), float64(max(slices.Max(row), -slices.Min(row)))
-		roots[i], steps[i] = codeOf(math.Sqrt(float64(square))), codeOf(max(step, largest/100))
-		for j, unit := 0, magnitudes[steps[i]]; j < width; j++ {
-			level := int8(max(-127, min(127, math.RoundToEven(float64(row[j]/max(unit, 1e-30))))))
-			levels[i*width+j], row[j] = zigzag8(level), float32(level)*unit
+		step, largest := stepOf(i, rootMeanSquare(row))*min(1, float64(width)/16), uint32(0)
+		for _, x := range row {
+			largest = max(largest, math.Float32bits(x)&^(1<<31))
+		}
+		roots[i], steps[i] = codeOf(math.Sqrt(float64(square))), codeOf(max(step, float64(math.Float32frombits(largest))/100))
+		unit, own := magnitudes[steps[i]], levels[i*width:][:len(row)]
+		inverse := 1 / max(unit, 1e-30)
+		for j, x := range row {
+			level := int8(max(-127, min(127, int64(float32(x*inverse+rounder))-rounder)))
+			own[j], row[j] = zigzag8(level), float32(level)*unit
 		}
 	}
 	return sparse.AppendPacked(sparse.AppendPacked(sparse.AppendPacked(b, roots), steps), levels)
@@ -182,8 +203,9 @@ func (c *columns) rows(n, width int, exact bool) (values, squares []float32) {
 	roots, steps, levels := c.bytes(n), c.bytes(n), c.bytes(n*width)
 	for i, root := range roots {
 		squares[i] = magnitudes[root] * magnitudes[root]
+		row, unit := values[i*width:][:width], magnitudes[steps[i]]
 		for j, level := range levels[i*width:][:width] {
-			values[i*width+j] = float32(int8(level>>1)^-int8(level&1)) * magnitudes[steps[i]]
+			row[j] = float32(int8(level>>1)^-int8(level&1)) * unit
 		}
 	}
 	return values, squares

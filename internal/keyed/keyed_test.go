@@ -108,6 +108,14 @@ func TestRoundedMovesArriveCloseAtAnyScale(t *testing.T) {
 	}
 }
 
+func TestAMagnitudeGetsTheNearestCode(t *testing.T) {
+	for x := 1e-15; x < 1e7; x *= 1.01 {
+		if want := max(0, min(255, math.Round(4*math.Log2(x))+unitCode)); float64(codeOf(x)) != want || codeOf(0) != 0 {
+			t.Fatalf("%g has code %d, not %g", x, codeOf(x), want)
+		}
+	}
+}
+
 func TestAMoveThatIsNotFiniteIsRefused(t *testing.T) {
 	r := pushOf(0, 1)
 	r.Moves[3] = float32(math.Inf(1))

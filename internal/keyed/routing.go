@@ -1,13 +1,22 @@
 package keyed
 
-import "github.com/sparsewire/sparsewire/sparkjob"
+import (
+	"slices"
 
-// Split returns each shard's part of a worker's requests.
+	"github.com/sparsewire/sparsewire/sparkjob"
+)
+
+// Split returns each shard's part of a worker's requests, which may share their memory.
 func Split(tables []sparkjob.KeyedTable, requests []Request, shards int) [][]Request {
+	if shards == 1 {
+		return [][]Request{slices.Clone(requests)}
+	}
 	parts := make([][]Request, shards)
 	for shard := range parts {
 		for _, r := range requests {
-			parts[shard] = append(parts[shard], Request{Decay: r.Decay, Follow: r.Follow, Last: r.Last})
+			p := Request{Decay: r.Decay, Follow: r.Follow, Last: r.Last}
+			p.Names, p.Bases, p.Moves = room(r.Names, shards), room(r.Bases, shards), room(r.Moves, shards)
+			parts[shard] = append(parts[shard], p)
 		}
 	}
 	for i, r := range requests {
@@ -28,11 +37,23 @@ func Split(tables []sparkjob.KeyedTable, requests []Request, shards int) [][]Req
 	return parts
 }
 
+// room returns enough for most shards' part.
+func room[T any](all []T, shards int) []T { return make([]T, 0, len(all)/shards*9/8) }
+
 // Join undoes Split for the shards' replies. It uses up those, and the parts that they answer.
 func Join(tables []sparkjob.KeyedTable, requests []Request, asked [][]Request, parts [][]Reply) []Reply {
 	replies := make([]Reply, len(tables))
 	for i, r := range requests {
-		all, width := &replies[i], tables[i].Width
+		all, width, values := &replies[i], tables[i].Width, 0
+		if len(parts) == 1 {
+			*all = parts[0][i]
+			all.Sent = asked[0][i].Moves
+			continue
+		}
+		for _, part := range parts {
+			values += len(part[i].Values)
+		}
+		all.Values, all.Sent = make([]float32, 0, values), make([]float32, 0, len(r.Moves))
 		for j, key := range r.Wanted {
 			p := &parts[ShardOf(key, len(parts))][i]
 			version := p.Versions[0]

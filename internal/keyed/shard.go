@@ -168,16 +168,18 @@ func (s *Shard) Answer(requests []Request) []Reply {
 		if r.Follow && !r.more {
 			reply.Position = s.position
 		}
+		rows := make([]int, 0, len(r.Wanted))
 		for j, key := range r.Wanted {
-			row := t.find(key)
-			if row < 0 {
+			if row := t.find(key); row < 0 {
 				reply.Counts = append(reply.Counts, s.timesSeen(i, key))
-				continue
+			} else if reply.Versions[j] = versionOf(t.state(row).pushes); reply.Versions[j] != r.Held[j] {
+				rows = append(rows, row)
 			}
-			st := t.state(row)
-			if reply.Versions[j] = versionOf(st.pushes); reply.Versions[j] != r.Held[j] {
-				reply.Squares, reply.Values, reply.strides = append(reply.Squares, st.squares), append(reply.Values, t.values(row)...), append(reply.strides, st.stride)
-			}
+		}
+		reply.Squares, reply.strides, reply.Values = make([]float32, len(rows)), make([]uint8, len(rows)), make([]float32, len(rows)*t.width)
+		for j, row := range rows {
+			reply.Squares[j], reply.strides[j] = t.state(row).squares, t.state(row).stride
+			copy(reply.Values[j*t.width:], t.values(row))
 		}
 	}
 	return replies

@@ -14,7 +14,7 @@ ratings, today, *yesterday = sys.argv[1:]  # rows of userId, movieId and rating,
 class Towers(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.users, self.movies = (sw.Embedding(32, learning_rate=0.1, weight_decay=1, min_count=3) for _ in range(2))
+        self.users, self.movies = (sw.Embedding(32, learning_rate=0.2, weight_decay=1, min_count=3) for _ in range(2))
         self.mean = torch.nn.Parameter(torch.tensor(3.5))
 
     def forward(self, user: torch.Tensor, movie: torch.Tensor) -> torch.Tensor:
@@ -24,7 +24,7 @@ class Towers(torch.nn.Module):
 
 
 net = sw.TorchEstimator(model_fn=Towers, task="regression", features_col=["userId", "movieId"], label_col="rating")
-net.setParams(batch_size=256, epochs=1 if yesterday else 20, init_from=f"{yesterday[0]}/model" if yesterday else None)
+net.setParams(batch_size=256, epochs=1 if yesterday else 30, init_from=f"{yesterday[0]}/model" if yesterday else None)
 fitted = net.fit(SparkSession.builder.getOrCreate().read.parquet(ratings))
 fitted.save(f"{today}/model")
 

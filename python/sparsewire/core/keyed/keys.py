@@ -111,3 +111,9 @@ def starts(spec: Spec, keys: Keys) -> Values:
     steps = _GOLDEN * np.arange(1, spec.width + 1, dtype=np.uint64) + hashes(np.array([spec.seed]))
     levels = (hashes(hashes(keys)[:, None] + steps) >> np.uint64(40)).astype(np.float32) - np.float32(1 << 23)
     return levels * (np.float32(spec.bound) / np.float32(1 << 23))
+
+
+def distinct(keys: Keys) -> Keys:
+    """Is `np.unique` without NULL, and several times faster."""
+    keys = np.sort(keys, None)
+    return keys.compress(np.diff(keys, prepend=NULL) != 0)

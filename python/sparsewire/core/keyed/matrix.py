@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .keys import Keys, Values
+from .keys import Keys, Values, distinct
 
 WIDEST = 1 << 16  # a row must fit a block
 _LONG = 1024
@@ -73,7 +73,7 @@ class TouchedRows:
         """Returns, in order, the rows that have moved since the last call, if they are known."""
         if self.known and (used := self._matrix.used()) is not None:
             moved = self._probes[(self._matrix.read(self._probes) != self._probed).any(1)]
-            if np.isin(moved, used := np.unique(used)).all():
+            if np.isin(moved, used := distinct(used)).all():
                 self._watch(used)
                 return used
         self.give_up()

@@ -14,7 +14,7 @@ from .. import messages
 from ..errors import SparsewireError
 from . import keys as keying
 from .cache import Push, Reply, Slots
-from .keys import NULL, Keys, Spec
+from .keys import Keys, Spec
 from .link import NO_KEYS, Link, Request
 from .sized import SizedTable
 from .table import Elsewhere, KeyedTable
@@ -230,5 +230,4 @@ def _ids_of(tensor: str, coming: Mapping[str, Any]) -> Any:
 
 
 def _distinct(ids: Any) -> Keys:
-    keys: Keys = np.sort(keying.of(ids.numpy(force=True) if hasattr(ids, "numpy") else ids), None)
-    return keys.compress(np.diff(keys, prepend=NULL) != 0)
+    return keying.distinct(keying.of(ids.numpy(force=True) if hasattr(ids, "numpy") else ids))

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import scan
 from .cache import Push, Reply, next_versions, to_mend
-from .keys import Keys, Values
+from .keys import Keys, Values, distinct
 from .link import NO_KEYS, Request
 from .matrix import Matrix, TouchedRows
 
@@ -51,9 +51,14 @@ class SizedTable:
 
     def _expected(self, rows: Keys | slice) -> Values:
         """Returns the weights that rows would have if this worker had not trained them since it last pushed them."""
-        values: Values = self._first[rows] * _kept(self._decayed)
-        some = (slots := self._slots[rows]).nonzero()[0]
-        values[some] = self._held[slots[some]] + (0 if self._lone else values[some])
+        first = self._first[rows] if isinstance(rows, slice) else self._first.take(rows, 0)
+        values: Values = first * _kept(self._decayed)
+        if (slots := self._slots[rows]).any():
+            held = self._held.take(slots, 0)
+            if self._lone:
+                np.copyto(values, held, where=slots[:, None] > 0)
+            else:
+                values += held
         if self._shrunk:
             values *= np.float32(1 - self._shrunk)
         return values
@@ -103,10 +108,10 @@ class SizedTable:
         weights = self._matrix.read(rows)
         with np.errstate(invalid="ignore"):
             moves = weights - self._expected(rows)
-        moved = (moves != 0).any(1)
-        rows, moves = rows[moved], (weights if self._lone else moves)[moved]
+        moved = moves.any(1)
+        rows, moves = rows[moved], (weights if self._lone else moves).compress(moved, 0)
         slots, versions = self._hold(rows), self._versions[rows]
-        bases = np.zeros_like(moves) if self._lone else self._held[slots]
+        bases = np.zeros_like(moves) if self._lone else self._held.take(slots, 0)
         self._held[slots], self._versions[rows] = bases + moves, next_versions(versions)
         none = np.zeros(0, np.uint32)
         return Push(rows, versions, bases, moves, np.zeros(len(rows), np.float32), {}, NO_KEYS, none)
@@ -119,7 +124,7 @@ class SizedTable:
         coming = coming[(coming >= 0) & (coming < len(self._first)) & self._touched.known]
         self._asked[coming] = through
         mended = push.moved[self._rounded[push.moved] & to_mend(self._versions[push.moved])]
-        wanted = np.union1d(coming, mended)
+        wanted = distinct(np.concatenate([coming, mended]))
         held = self._versions[wanted]
         held[wanted.searchsorted(mended)] = 0
         return Request(push, wanted, held, decay, self.follows)
@@ -127,7 +132,7 @@ class SizedTable:
     def absorb(self, request: Request, reply: Reply) -> None:
         """Takes the shards' rows, and keeps on top of them what has been learnt and not pushed."""
         if push := request.push:  # what rounding has left out goes with the row's next move
-            self._held[self._slots[push.moved]] += reply.sent - push.moves
+            self._held[self._slots[push.moved]] = push.bases + reply.sent
         if (others := float(reply.decayed - self._decayed)) > 0:
             self._matrix.scale(_kept(others))
             self._touched.excuse(None)
@@ -136,7 +141,11 @@ class SizedTable:
         keys = np.concatenate([request.wanted, reply.changed])
         changed = (reply.versions != np.append(request.held, np.zeros_like(reply.changed))) & (reply.versions != 0)
         if len(rows := keys[changed]):
-            unpushed, slots = self._matrix.read(rows) - self._expected(rows), self._hold(rows)
+            slots = self._hold(rows)
+            if self._lone:  # it hears only when it joins
+                weights = reply.values
+            else:
+                weights = self._matrix.read(rows) + (reply.values - self._held.take(slots, 0)) * (1 - self._shrunk)
             self._held[slots], self._versions[rows], self._rounded[rows] = reply.values, reply.versions[changed], True
-            self._matrix.write(rows, self._expected(rows) + unpushed)
+            self._matrix.write(rows, weights)
             self._touched.excuse(rows)
