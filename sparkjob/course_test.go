@@ -25,6 +25,8 @@ func TestThePeriodSuitsTheRun(t *testing.T) {
 		"a period that is set":     {func(s *Settings) { s.Period = &seven }, long, 100, 7, 1},
 		"a rule without rounds":    {func(s *Settings) { s.Rule = RuleFollow }, long, 0.01, 24, 0},
 		"weights mostly in tables": {func(s *Settings) { s.Tables = "1" }, long, 0.01, 12, 1},
+		"few steps on tables":      {func(s *Settings) { s.Tables = "1" }, Course{Age: 100, Length: 680}, 0.01, 8, 1},
+		"very few on raw ids":      {func(s *Settings) { s.Keyed = []KeyedTable{{}} }, Course{Age: 50, Length: 100}, 0.01, 4, 1},
 		"a small table":            {func(s *Settings) { s.Tables = "0" }, long, 0.01, 80, 1},
 	} {
 		s := Settings{Rule: RuleWhiten, Workers: 4, Shards: 1, CheckpointSeconds: 60}

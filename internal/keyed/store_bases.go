@@ -52,8 +52,11 @@ func (s *Store) ReceiveBase(h Header, data []byte) (bool, error) {
 
 func sameFile(path string, trailer []byte) bool {
 	b, err := OpenBase(path, 0, 0)
+	if err != nil {
+		return false
+	}
 	defer b.Close()
-	return err == nil && bytes.Equal(b.Trailer, trailer)
+	return bytes.Equal(b.Trailer, trailer)
 }
 
 func (s *Store) writeAt(path string, offset int64, data []byte) error {
@@ -62,9 +65,13 @@ func (s *Store) writeAt(path string, offset int64, data []byte) error {
 		return err
 	}
 	size, err := file.Seek(0, io.SeekEnd)
-	if offset < 0 || offset > size {
+	if err == nil && (offset < 0 || offset > size) {
 		err = fmt.Errorf("%w: a base of %d bytes cannot go on at %d", ErrInvalid, size, offset)
-	} else if _, err = file.WriteAt(data, offset); err == nil && s.Synced {
+	}
+	if err == nil {
+		_, err = file.WriteAt(data, offset)
+	}
+	if err == nil && s.Synced {
 		err = file.Sync()
 	}
 	return errors.Join(err, file.Close())

@@ -36,7 +36,7 @@ def timed(work):
 
 
 def ratings(spark, folder, file):
-    """Each side's settings are chosen on a tenth of the rows, and scored on another tenth."""
+    """ALS's settings are chosen on a tenth of the rows, and scored on another. The example's come from seed 0."""
 
     def score(model, rows):
         found = model.transform(rows).fillna(3.5, "prediction").select("prediction", "rating").toPandas()
@@ -51,15 +51,18 @@ def ratings(spark, folder, file):
 
     spark.sparkContext.setCheckpointDir(f"{folder}/als")  # or its lineage overflows the stack
     rows = spark.read.csv(file, header=True, inferSchema=True).repartition(2)
-    train, held, test = (part.localCheckpoint() for part in rows.randomSplit([8.0, 1.0, 1.0], 0))
     als = ALS(maxIter=15, checkpointInterval=3, userCol="userId", itemCol="movieId", numUserBlocks=2, numItemBlocks=2)
-    grid = itertools.product((16, 32, 96), (0.1, 0.15, 0.2))
-    models = {(rank, decay): als.setRank(rank).setRegParam(decay).fit(train) for rank, decay in grid}
-    best = max(models, key=lambda settings: score(models[settings], held))
-    print("ALS with rank and regParam", best, "has an AUC of", score(models[best], test))
-    first = example("first", train)["fitted"]
-    print(f"towers.py, with {len(first.summary.passes)} workers:", score(first, test))
-    print("after a second day on the other tenth:", score(example("second", held, "first")["fitted"], test))
+    for seed in 1, 2, 3:
+        train, held, test = (part.localCheckpoint() for part in rows.randomSplit([8.0, 1.0, 1.0], seed))
+        grid = itertools.product((16, 32, 96), (0.1, 0.15, 0.2))
+        models = {(rank, decay): als.setRank(rank).setRegParam(decay).fit(train) for rank, decay in grid}
+        scores = {settings: score(model, held) for settings, model in models.items()}
+        best = max(scores, key=scores.get)
+        print("ALS with rank and regParam", best, "has an AUC of", score(models[best], test))
+        first = example(f"first{seed}", train)["fitted"]
+        print(f"towers.py, with {len(first.summary.passes)} workers:", score(first, test))
+        second = example(f"second{seed}", held, f"first{seed}")["fitted"]
+        print("after a second day on the other tenth:", score(second, test))
 
 
 def top_k(spark, _):

@@ -85,16 +85,28 @@ class Shards:
     def sized_names(self) -> list[str]:
         return list(self._sized)
 
+    def _follows(self) -> bool:
+        return any(table.follows for table in self._sized.values())
+
     def pace(self, period: int) -> None:
-        stretches = self._stretches and not any(table.follows for table in self._sized.values())
+        stretches = self._stretches and not self._follows()
         self._length = max(period, min(_WINDOW_STEPS, 2 * period) if stretches else 1)
 
     def step(self) -> None:
         self.step_number += 1
         if self.step_number > self._last or time.monotonic() - self._began > _WINDOW_SECONDS:
             self._end_window()
-        elif self._awaited and self.link.has_reply():
-            self._collect()
+        elif self._awaited:
+            # Momentum and Adam's large steps go astray on old rows, so a table that follows must hear early.
+            early = not self._lone and self._follows() and 4 * (self.step_number - self._first) >= self._length
+            if self._has_reply(due=early):
+                self._collect()
+
+    def _has_reply(self, *, due: bool) -> bool:
+        """Waits once for one that is due."""
+        has_come = self.link.has_reply(_PATIENCE_SECONDS if due and not self._overdue else 0)
+        self._overdue |= due and not has_come
+        return has_come
 
     def hand_over(self, need: str) -> bool:
         """Call before a push of the other weights. Returns whether all that has been learnt is on its way."""
@@ -112,8 +124,7 @@ class Shards:
         now = self.step_number
         if not (steps := now - self._first):
             return True
-        if self._awaited and not self._waits and not self.link.has_reply(0 if self._overdue else _PATIENCE_SECONDS):
-            self._overdue = True
+        if self._awaited and not self._waits and not self._has_reply(due=True):
             return False
         self._collect()
         caches = [table.cache for table in self._tables.values()]
