@@ -24,6 +24,8 @@ type KeyedTable struct {
 	// each row has moved from its first values or, if it is Absolute, the values of those that have moved.
 	Rows, Offset int  `json:"-"`
 	Absolute     bool `json:"-"`
+	// Workers are all that train such a table.
+	Workers int `json:"-"`
 }
 
 // Sized reports whether the table is in the layout.

@@ -48,7 +48,7 @@ func (s Settings) Ruled(l Layout) Layout {
 func (s Settings) RowTables(l Layout) []KeyedTable {
 	all := slices.Clone(s.Keyed)
 	for _, i := range s.TablePlaces(l) {
-		all = append(all, KeyedTable{Name: l[i].Name, Width: l[i].Shape[1], Rows: l[i].Shape[0], Offset: l[:i].Len(), Absolute: s.Lone})
+		all = append(all, KeyedTable{Name: l[i].Name, Width: l[i].Shape[1], Rows: l[i].Shape[0], Offset: l[:i].Len(), Absolute: s.Lone, Workers: s.Workers})
 	}
 	return all
 }

@@ -131,10 +131,11 @@ func missed(pushes uint32, version uint8) float32 {
 
 // farthest returns how many of its lengths a row may go along a move. A worker's steps on raw ids are twice as long as
 // the move that it pushes, so it has been that far itself. Any other move may be overshot a little: the
-// workers' overshoots may lie at right angles, and together they must stay shorter than one move.
+// workers' overshoots may lie at right angles, and together they must stay shorter than one move. Versions wrap
+// around, so among many workers several miss the same count, and those share its overshoot.
 func farthest(t sparkjob.KeyedTable, missed float32) float32 {
 	if t.Sized() {
-		return 1 + 0.8/float32(math.Sqrt(float64(missed+1)))
+		return 1 + 0.8/float32(math.Sqrt(float64(missed+1)*float64(1+t.Workers/64)))
 	}
 	return 2
 }
