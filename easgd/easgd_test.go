@@ -345,6 +345,25 @@ func TestBuffersAreTheMeanOfRecentWorkersValues(t *testing.T) {
 	}
 }
 
+func TestAWorkerThatLeavesWithTheLeadersOldBuffersDoesNotCount(t *testing.T) {
+	for last, want := range map[float32]float32{8: 2, 4: 3} { // the leader's, or what it has made of those
+		c := newCluster(t, Follow, 0.1, []Block{{Len: 1}, {Len: 1, Buffer: true, Shared: true}}, []float32{0, 1}, 2)
+		send := func(rank int, value float32, last bool) {
+			c.workers[rank].x[1] = value
+			c.push(rank, last)
+			c.publish()
+		}
+		send(1, 5, false)
+		send(0, 8, false)
+		c.receive(1)
+		send(0, 6, false)
+		send(1, last, true)
+		if send(0, 2, true); c.values()[1] != want {
+			t.Errorf("after a last push of %g: got %g, want %g", last, c.values()[1], want)
+		}
+	}
+}
+
 func TestABadPushIsRefusedWhole(t *testing.T) {
 	blocks := []Block{{Len: 2}, {Len: 2, Buffer: true}}
 	c := newCluster(t, Average, 1, blocks, make([]float32, 4), 1)

@@ -59,6 +59,13 @@ type centerShared struct {
 	centerBuffers
 	ids     []int
 	leaders []leader // by block
+	told    [][]told // by block, the latest publications
+}
+
+// told are a leader's values as they were published.
+type told struct {
+	rank   int
+	digest string
 }
 
 // leader is the lowest rank that has lately pushed a block.
@@ -69,10 +76,27 @@ type leader struct {
 }
 
 func newCenterShared(c *Center, ids []int) centerPart {
-	return centerShared{centerBuffers{c, make([]bufferMean, len(c.blocks))}, ids, make([]leader, len(c.blocks))}
+	return centerShared{centerBuffers{c, make([]bufferMean, len(c.blocks))}, ids, make([]leader, len(c.blocks)), make([][]told, len(c.blocks))}
+}
+
+// echoes reports whether a worker only returns what it took from another, whose own sample is as new or newer.
+func (c centerShared) echoes(id int, values []float32, rank int) bool {
+	if l := c.leaders[id]; l.rank == rank && l.until > 0 {
+		return false
+	}
+	own := digest([][]float32{values})
+	return slices.ContainsFunc(c.told[id], func(t told) bool {
+		_, counts := c.means[id].samples[t.rank]
+		return counts && t.rank != rank && t.digest == own
+	})
 }
 
 func (c centerShared) absorb(id int, q *sparse.Vector, from Origin) {
+	if m := &c.means[id]; c.echoes(id, q.Values, from.Rank) {
+		delete(m.samples, from.Rank)
+		m.values = nil
+		return
+	}
 	c.centerBuffers.absorb(id, q, from)
 	switch l := &c.leaders[id]; {
 	case from.Last && from.Rank == l.rank:
@@ -92,6 +116,8 @@ func (c centerShared) publish(PublishOptions) (Update, error) {
 		}
 		m.forget(sharedLifetime)
 		l.news, m.values = false, nil
-		return slices.Clone(m.samples[l.rank].values)
+		values, before := slices.Clone(m.samples[l.rank].values), c.told[id]
+		c.told[id] = append(before[max(0, len(before)+1-bufferLifetime):], told{l.rank, digest([][]float32{values})})
+		return values
 	})
 }

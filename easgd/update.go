@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/sparsewire/sparsewire/sparse"
 )
@@ -101,12 +102,13 @@ func countValues(blocks []Block, ids []int) (n int) {
 // digest is the SHA-256 of the values as little-endian float32, in hexadecimal.
 func digest(parts [][]float32) string {
 	hash := sha256.New()
-	buf := make([]byte, 4*sparse.MaxBlockLen)
+	var buf []byte
 	for _, part := range parts {
+		buf = slices.Grow(buf[:0], 4*len(part))[:4*len(part)]
 		for i, x := range part {
 			binary.LittleEndian.PutUint32(buf[4*i:], math.Float32bits(x))
 		}
-		hash.Write(buf[:4*len(part)])
+		hash.Write(buf)
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
