@@ -191,6 +191,26 @@ func TestGainAmplifiesWhatOneWorkerFoundButNeverOvershoots(t *testing.T) {
 	}
 }
 
+func TestAFollowersStalePushCountsLessButForItsLastOrUnderPlainAveraging(t *testing.T) {
+	for _, test := range []struct {
+		rule Rule
+		lag  int
+		last bool
+		want float32
+	}{{Follow, 1, false, 4}, {Follow, 2, false, 2}, {Follow, 8, false, 0.5}, {Follow, 8, true, 4}, {Average, 8, false, 4}} {
+		c := newCluster(t, test.rule, 1, []Block{{Len: 1}}, []float32{0}, 2)
+		for range test.lag {
+			if err := c.center.Publish(PublishOptions{Density: 1, Done: 1}); err != nil { // the gain has faded
+				t.Fatal(err)
+			}
+		}
+		c.workers[0].x[0] = 8
+		if c.push(0, test.last); c.values()[0] != test.want {
+			t.Errorf("lag %d, last %v: got %g, want %g", test.lag, test.last, c.values()[0], test.want)
+		}
+	}
+}
+
 func TestWhatIsPrunedArrivesLater(t *testing.T) {
 	const n = 30_000
 	c := newCluster(t, Follow, 0.1, []Block{{Len: n}}, make([]float32, n), 1)

@@ -15,7 +15,7 @@ const fadingShare = 0.25
 
 // Follow is the rule under which workers hand over all that they send, and move with the centre.
 var Follow = Rule{
-	Follows: true, Rowwise: true,
+	Follows: true, Rowwise: true, discounts: true,
 	workerDense: newFollower,
 	centerDense: func(c *Center, ids []int) centerPart { return newFollowCenter(c, ids, 1) },
 }
@@ -70,13 +70,14 @@ func (w *follower) subtract(run []byte) {
 
 type followCenter struct {
 	denseCenter
+	rule Rule
 	// gains is 1 for a rule with a gain and 0 for one without. heat is what is left of that, as the bits of a float64.
 	gains float64
 	heat  *atomic.Uint64
 }
 
 func newFollowCenter(c *Center, ids []int, gains float64) centerPart {
-	f := followCenter{newDenseCenter(c, ids), gains, new(atomic.Uint64)}
+	f := followCenter{newDenseCenter(c, ids), c.rule, gains, new(atomic.Uint64)}
 	f.heat.Store(math.Float64bits(gains))
 	return f
 }
@@ -89,16 +90,19 @@ func (f followCenter) publish(o PublishOptions) (Update, error) {
 
 // absorb gives a push more than its share of a mean. Followers learn from different rows,
 // so much of what one finds is news to the others, and a mean would dilute it. A push that
-// lags may repeat what has been published since, so it gets less of that gain.
+// lags may repeat what has been published since, so it gets less of that gain. A [Rule.Stale] one gets less of its share too.
 func (f followCenter) absorb(id int, q *sparse.Vector, from Origin) {
-	heat := math.Float64frombits(f.heat.Load())
+	heat, share := math.Float64frombits(f.heat.Load()), from.share()
+	if !from.Last && f.rule.Stale(from.Lag) {
+		share /= float64(from.Lag)
+	}
 	if from.Last || heat == 0 || from.Workers == 1 {
-		q.AddTo(f.c[id], float32(from.share()))
+		q.AddTo(f.c[id], float32(share))
 		return
 	}
 	n := float64(from.Workers)
 	gain := maxGain * n / (n + maxGain - 1)
-	addClipped(f.c[id], f.p[id], q, float32((1+heat*(gain-1)/(1+float64(from.Lag)))*from.share()))
+	addClipped(f.c[id], f.p[id], q, float32((1+heat*(gain-1)/(1+float64(from.Lag)))*share))
 }
 
 // addClipped adds b*q to c, but takes no coordinate past p + q, where the worker

@@ -40,12 +40,18 @@ type Rule struct {
 	// Copies says that the centre is a copy of one worker's weights. Nothing is published or corrected.
 	Copies bool
 
+	// discounts says that a push can be [Rule.Stale].
+	discounts bool
 	// stateBytes is what a server keeps for each dense weight, beside c and p.
 	stateBytes int
 	// These make each end's part for the dense weights.
 	workerDense func(r *Replica, ids []int) workerPart
 	centerDense func(c *Center, ids []int) centerPart
 }
+
+// Stale reports whether a push that lags by so many publications, as after a stall, counts for only 1/lag of
+// itself. Pushes that are not lined up in rounds often lag by one.
+func (r Rule) Stale(lag uint64) bool { return r.discounts && lag > 1 }
 
 // StateBytes returns the most that a [Center] of these blocks keeps beside c, p and the buffers.
 func (r Rule) StateBytes(blocks []Block) int64 {

@@ -315,7 +315,7 @@ func (l *Link) complete() bool {
 	// A lone elastic worker moves the centre most of the way, and would repeat that move on a
 	// replica that lacks it. Its publication waits for no other worker.
 	lone := !l.settings.ExchangeRule().Follows && l.state.Live == 1 && !l.pending.Header.Last
-	return l.connected && l.state.Ack >= l.seq && (!l.wait.publication && !lone || l.state.Version >= l.state.Due)
+	return l.connected && l.state.Ack >= l.seq && (!l.wait.publication && !lone || l.state.Version >= l.heldUntil())
 }
 
 // settle ends the wait, if it is complete or is to be skipped.
@@ -330,8 +330,8 @@ func (l *Link) settle() error {
 		}
 		l.outcome.published = l.awaited && !l.pending.forgotten && l.state.Version >= l.state.Due
 		l.awaited = l.awaited && !l.pending.forgotten && !l.outcome.published
+		l.replica.Release(l.heldUntil(), l.state.Version)
 		l.finished, l.pending = l.pending.Header.Last, nil
-		l.replica.Release(l.state.Due, l.state.Version)
 	case t.hurried && l.connected && l.now >= t.until && l.now-l.heard > l.settings.Timeout:
 		return errorf(Unavailable, "the server has not answered for %.0f s", l.now-l.heard)
 	case t.hurried && (!l.connected || l.now >= t.until):
@@ -346,4 +346,14 @@ func (l *Link) settle() error {
 	l.outcome.stop, l.outcome.adopted, l.outcome.through, l.wait = l.state.Stop, l.replica.TakeAdopted(), l.state.Through, nil
 	l.do(Settle{l.outcome})
 	return nil
+}
+
+// heldUntil returns the version up to which the worker keeps its acknowledged push in its weights. It lets go of a
+// stale one at once. Otherwise it would unlearn all that the push repeats, of which the centre has taken only a part.
+func (l *Link) heldUntil() uint64 {
+	due := l.state.Due
+	if lag := due - min(due, l.pending.Header.Version+1); l.settings.ExchangeRule().Stale(lag) {
+		return min(due, l.state.Version)
+	}
+	return due
 }
